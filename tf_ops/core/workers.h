@@ -1,0 +1,34 @@
+// Runs tasks on the calling thread and on threads borrowed from the host's pool.
+#ifndef TF_OPS_CORE_WORKERS_H_
+#define TF_OPS_CORE_WORKERS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+namespace octet {
+
+// The host's thread pool. The core starts no thread of its own.
+class Pool {
+ public:
+  virtual ~Pool() = default;
+  // How many threads may work on one op, the caller included.
+  virtual int threads() const = 0;
+  // Tells pools apart: the same for all objects that stand for one pool.
+  virtual const void* id() const = 0;
+  // Runs `work` on some thread, at any later time.
+  virtual void Schedule(std::function<void()> work) const = 0;
+};
+
+// A task gets its index and a 64-byte-aligned buffer that no other running task has.
+using Task = std::function<void(int64_t index, uint8_t* scratch)>;
+
+// Runs tasks 0 to count - 1 and returns when all are done, with subnormal floats enabled in each.
+// It never waits for a pool thread to become free. Each thread starts on its own contiguous share,
+// so that successive layers leave a thread on the rows that it just wrote.
+// Throws std::bad_alloc if the scratch buffers cannot be had. Tasks must not throw or nest.
+void ParallelFor(const Pool& pool, int64_t count, size_t scratch_bytes, const Task& task);
+
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_WORKERS_H_

@@ -1,0 +1,1 @@
+"""A small graph IR, with its import from TensorFlow and its export back."""

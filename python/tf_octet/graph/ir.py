@@ -1,0 +1,134 @@
+"""Tensors, nodes and graphs. Tensors and nodes compare by identity, so they can be dict keys."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import tensorflow as tf
+
+Array = npt.NDArray[Any]
+Shape = tuple[int | None, ...]
+
+
+@dataclasses.dataclass(eq=False)
+class Tensor:
+    """An edge of the graph.
+
+    Attributes:
+        name: For messages only; it need not be unique.
+        dtype: The element type.
+        shape: None for an unknown rank, and a None entry for a free dimension.
+        value: The content of a constant. A constant has no producer.
+        capture: An eager tensor from outside the graph, such as the handle of a variable or of a
+            lookup table. It has no producer either.
+    """
+
+    name: str
+    dtype: tf.DType
+    shape: Shape | None
+    value: Array | None = dataclasses.field(default=None, repr=False)
+    capture: tf.Tensor | None = dataclasses.field(default=None, repr=False)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def channels(self) -> int | None:
+        """The length of the last axis, if it is known."""
+        return self.shape[-1] if self.shape else None
+
+    def like(self, **changes: Any) -> Tensor:
+        """Returns a new, computed tensor that resembles this one."""
+        return dataclasses.replace(self, **{"value": None, "capture": None, **changes})
+
+
+def constant(value: npt.ArrayLike, dtype: tf.DType, name: str = "constant") -> Tensor:
+    array = np.asarray(value, dtype.as_numpy_dtype)
+    return Tensor(name, dtype, array.shape, value=array)
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Node:
+    """An operation.
+
+    Attributes:
+        name: The Keras layer's name, after those of the nested models that hold it, as in
+            `backbone/conv1`. Outside Keras it is the op's name. Nodes can share a name.
+        inputs: The operands, in the order that `compute` takes them.
+        outputs: The results. Only stock nodes can have more or fewer than one.
+        float_reason: Why the node cannot or may not be int8, if that is so.
+    """
+
+    name: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    float_reason: str | None = None
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def kind(self) -> str:
+        """What the node does, in one word for reports."""
+        return type(self).__name__
+
+    @property
+    def stateful(self) -> bool:
+        """Whether the node must run, and in its place, even if nothing reads its outputs."""
+        return False
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        """Runs the node eagerly, or adds it to the graph that is being traced."""
+        raise NotImplementedError
+
+
+class Links(NamedTuple):
+    """Who writes and who reads each tensor, at the moment when `Graph.links` was called."""
+
+    producer: dict[Tensor, Node]
+    consumers: defaultdict[Tensor, list[Node]]
+    outputs: set[Tensor]
+
+    def only_reader(self, tensor: Tensor) -> Node | None:
+        """Returns the one node that reads `tensor`, if it is read once and nowhere else."""
+        readers = self.consumers[tensor]
+        return readers[0] if len(readers) == 1 and tensor not in self.outputs else None
+
+
+@dataclasses.dataclass(eq=False)
+class Graph:
+    """Nodes in an order in which they can run, between flat lists of inputs and outputs."""
+
+    nodes: list[Node]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+
+    def links(self) -> Links:
+        links = Links({}, defaultdict(list), set(self.outputs))
+        for node in self.nodes:
+            links.producer.update(dict.fromkeys(node.outputs, node))
+            for tensor in node.inputs:
+                links.consumers[tensor].append(node)
+        return links
+
+    def pruned(self, outputs: Sequence[Tensor] | None = None) -> Graph:
+        """Returns the part that computes `outputs`, sharing its nodes with this graph."""
+        outputs = list(self.outputs if outputs is None else outputs)
+        needed = set(outputs)
+        kept = []
+        for node in reversed(self.nodes):
+            if node.stateful or needed.intersection(node.outputs):
+                needed.update(node.inputs)
+                kept.append(node)
+        return Graph(kept[::-1], list(self.inputs), outputs)
+
+
+def substitute(tensors: Iterable[Tensor], replacements: dict[Tensor, Tensor]) -> list[Tensor]:
+    return [replacements.get(tensor, tensor) for tensor in tensors]

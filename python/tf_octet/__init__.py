@@ -1,0 +1,12 @@
+"""int8 models that are still TensorFlow models."""
+
+from tf_octet.ops import library as _library
+from tf_octet.ops.library import isa, library_path
+
+__all__ = [
+    "isa",
+    "library_path",
+]
+
+# A saved model can only be read once its ops are registered, so importing does that.
+_library.load()

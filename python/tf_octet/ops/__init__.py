@@ -1,0 +1,1 @@
+"""The op library and the typed way to build its ops."""

@@ -1,0 +1,43 @@
+"""Which sources are compiled with which flags.
+
+This file is both Starlark and Python: BUILD, setup.py and the C++ tests all read it.
+"""
+
+LIBRARY_NAME = "libtf_octet.so"
+
+# For every C++ file. The arithmetic contract forbids fusing a multiply with an add.
+COMMON_FLAGS = [
+    "-std=c++17",
+    "-O3",
+    "-DNDEBUG",
+    "-ffp-contract=off",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fvisibility-inlines-hidden",
+    "-Wall",
+    "-Wextra",
+    "-Wno-psabi",
+]
+
+LINK_FLAGS = ["-pthread", "-Wl,-z,defs"]
+
+# Folders under tf_ops/. Each contributes the *.cc files directly inside it.
+# These see no TensorFlow header and run on any CPU.
+BASELINE_FOLDERS = ["core", "core/portable"]
+
+# These are compiled with TensorFlow's own flags.
+TENSORFLOW_FOLDERS = ["ops", "kernels"]
+
+# One folder per instruction set, by `uname -m`. They are linked last and from narrow to wide:
+# of an inline function that several objects define, the linker keeps the first copy.
+ISA_FOLDERS = {
+    "x86_64": {
+        "core/avx2": ["-mavx2"],
+        "core/avx_vnni": ["-mavx2", "-mavxvnni"],
+        "core/avx512_vnni": ["-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq", "-mavx512vnni"],
+    },
+    "aarch64": {
+        "core/neon_dot": ["-march=armv8.2-a+dotprod"],
+        "core/neon_i8mm": ["-march=armv8.2-a+dotprod+i8mm"],
+    },
+}

@@ -20,8 +20,14 @@ class Pool {
   virtual void Schedule(std::function<void()> work) const = 0;
 };
 
-// A task gets its index and a 64-byte-aligned buffer that no other running task has.
-using Task = std::function<void(int64_t index, uint8_t* scratch)>;
+// One thread's memory during one ParallelFor. `data` is aligned to 64 bytes. A task may note in
+// `holds` what it left there, so that the thread's next task need not prepare it again.
+struct Scratch {
+  uint8_t* data = nullptr;
+  int64_t holds = -1;
+};
+
+using Task = std::function<void(int64_t index, Scratch& scratch)>;
 
 // Runs tasks 0 to count - 1 and returns when all are done, with subnormal floats enabled in each.
 // It never waits for a pool thread to become free. Each thread starts on its own contiguous share,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tf_octet.calibration.data import batches
+from tf_octet.calibration.data import batches, peek
 
 X = np.random.default_rng(0).normal(size=(10, 4, 3)).astype(np.float32)
 Y = np.arange(10)
@@ -63,6 +63,13 @@ def test_every_form_gives_the_same_batches(form, specs):
     assert [batch.dtype for (batch,) in result] == [np.float32] * 2
     np.testing.assert_array_equal(result[0][0], X[:8])
     np.testing.assert_array_equal(result[1][0], X[8:])
+
+
+@pytest.mark.parametrize("form", ONE_INPUT)
+def test_peeking_loses_nothing(form):
+    first, data = peek(ONE_INPUT[form]())
+    assert tf.nest.flatten(first)[0].shape[-2:] == (4, 3)
+    np.testing.assert_array_equal(joined(data, SPEC), [X])
 
 
 TWO_INPUTS = {

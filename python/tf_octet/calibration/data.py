@@ -40,6 +40,30 @@ def batches(data: Any, specs: Any, limit: int | None) -> Iterator[list[Array]]:
         yield from layout.stack(similar)
 
 
+def peek(data: Any) -> tuple[Any, Any]:
+    """For models that declare no inputs: returns the first batch of `data`, and all of the data.
+
+    The batch is a structure of arrays, labels included. A list is taken for a list of batches.
+    """
+    expected = tf.TensorSpec(None)
+    elements = _elements(data, expected)
+    iterator = iter(elements)
+    for first in iterator:
+        whole = itertools.chain([first], iterator) if iterator is elements else data
+        return _as_arrays(first), whole
+    raise ValueError(f"The data is empty: received {_describe(data)} with no samples.")
+
+
+def _as_arrays(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _as_arrays(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_as_arrays(item) for item in value)
+    if isinstance(value, list) and any(map(_is_array, tf.nest.flatten(value))):
+        return [_as_arrays(item) for item in value]
+    return np.asarray(value)
+
+
 class _Layout:
     """Knows which inputs have a batch axis. The others, such as scalars, are passed whole."""
 

@@ -1,0 +1,118 @@
+"""Keeps float models, converted models and their logits, so that a rerun only has to time them."""
+
+import json
+import os
+import resource
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.isolation import run_step
+from benchmarks.models import MODELS
+from benchmarks.photos import Floats
+from benchmarks.runtimes import FLOAT, OURS, RUNTIMES
+
+
+@dataclass(frozen=True)
+class Cache:
+    """One model's folder. Each step writes its marker last, so an interrupted one is redone."""
+
+    root: Path
+    model: str
+    calibration: Sequence[Path]
+    validation: Sequence[Path]
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.model
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+    def converted(self, runtime: str) -> Path:
+        return self.folder / runtime / "files"
+
+    def forget(self, runtime: str) -> None:
+        shutil.rmtree(self.folder / runtime, ignore_errors=True)
+
+    def conversion(self, runtime: str) -> dict[str, float]:
+        """Converts the model unless that was done before, and returns what it cost."""
+        self._ensure_source()
+        marker = self.folder / runtime / "conversion.json"
+        if not marker.exists():
+            self.forget(runtime)
+            self.converted(runtime).mkdir(parents=True)
+            costs = run_step(
+                f"{self.model}: converting, {runtime}", self.log, self._convert, runtime
+            )
+            marker.write_text(json.dumps(costs))
+        result: dict[str, float] = json.loads(marker.read_text())
+        return result
+
+    def accuracy(self, runtime: str) -> dict[str, float]:
+        """Logit SQNR in dB, and the share of photos whose top class is the float model's."""
+        expected, actual = (self._logits(name).astype(np.float64) for name in (FLOAT, runtime))
+        noise = np.sum((expected - actual) ** 2)
+        return {
+            "sqnr_db": float(10 * np.log10(np.sum(expected**2) / noise)),
+            "agreement": float(np.mean(expected.argmax(-1) == actual.argmax(-1))),
+        }
+
+    def photos(self, files: Sequence[Path]) -> Floats:
+        return MODELS[self.model].preprocessing.load(files)
+
+    def _ensure_source(self) -> None:
+        marker = self.folder / "photos.json"
+        names = [file.name for file in (*self.calibration, *self.validation)]
+        if not marker.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            run_step(f"{self.model}: building", self.log, self._build)
+            marker.write_text(json.dumps(names))
+        if json.loads(marker.read_text()) != names:
+            raise SystemExit(f"error: {self.folder} was made from other photos. Use a new --cache.")
+
+    def _logits(self, runtime: str) -> Floats:
+        self.conversion(runtime)
+        file = self.folder / runtime / "logits.npy"
+        if not file.exists():
+            title = f"{self.model}: validating, {runtime}"
+            np.save(file, run_step(title, self.log, self._validate, runtime))
+        logits: Floats = np.load(file)
+        return logits
+
+    # The methods below run in processes of their own.
+
+    def _build(self) -> None:
+        model = MODELS[self.model].build(self.photos(self.calibration))
+        model.save(self.folder / "model.keras")
+
+    def _convert(self, runtime: str) -> dict[str, float]:
+        import keras
+
+        model = keras.saving.load_model(self.folder / "model.keras", compile=False)
+        photos, folder = self.photos(self.calibration), self.converted(runtime)
+        start = time.perf_counter()
+        RUNTIMES[runtime].convert(model, photos, folder)
+        costs = {
+            "convert_s": time.perf_counter() - start,
+            "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+            "file_bytes": sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()),
+            "float_weight_bytes": 4 * model.count_params(),
+        }
+        if runtime in OURS:
+            import tf_octet as octet
+
+            costs["int8_fraction"] = octet.load(folder / "model").report.int8_fraction
+        return costs
+
+    def _validate(self, runtime: str) -> Any:
+        photos = self.photos(self.validation)[:, None]
+        threads = len(os.sched_getaffinity(0))
+        predict = RUNTIMES[runtime].load(self.converted(runtime), threads, photos[0].shape)
+        return np.concatenate([predict(photo) for photo in photos])

@@ -1,0 +1,174 @@
+"""How each runtime converts and runs a model. A runtime is imported only when it is used."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from benchmarks.photos import Floats
+
+Predict = Callable[[Floats], Any]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    title: str
+    # Takes a Keras model and calibration photos, and writes into an empty folder.
+    convert: Callable[[Any, Floats, Path], None]
+    # Takes that folder, a thread count and the input's shape.
+    load: Callable[[Path, int, tuple[int, ...]], Predict]
+
+
+def _limit_tensorflow(threads: int) -> None:
+    import tensorflow as tf
+
+    tf.config.threading.set_intra_op_parallelism_threads(threads)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+
+
+def _traced(model: Any, photos: Floats) -> Any:
+    import tensorflow as tf
+
+    spec = tf.TensorSpec([None, *photos.shape[1:]], name="image")
+    return tf.function(lambda image: model(image, training=False), input_signature=[spec])
+
+
+def _to_onnx(model: Any, photos: Floats) -> Any:
+    """The model as an ONNX graph with NHWC input and a free batch axis."""
+    import tf2onnx
+
+    function = _traced(model, photos)
+    return tf2onnx.convert.from_function(function, function.input_signature, opset=17)[0]
+
+
+def _convert_float(model: Any, photos: Floats, folder: Path) -> None:
+    import tensorflow as tf
+
+    # Keras's own export stores each weight twice, which would flatter the int8 sizes.
+    module = tf.Module()
+    module.weights = [variable.value for variable in model.variables]
+    module.serve = _traced(model, photos)
+    tf.saved_model.save(module, str(folder), signatures=module.serve)
+
+
+def _load_float(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
+    import tensorflow as tf
+
+    _limit_tensorflow(threads)
+    module = tf.saved_model.load(str(folder))
+    return lambda x: module.serve(x).numpy()
+
+
+def _convert_octet(model: Any, photos: Floats, folder: Path, *, fast: bool) -> None:
+    import tf_octet as octet
+
+    octet.quantize(model, photos, fast=fast, progress=False).save(folder / "model")
+
+
+def _load_octet(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
+    _limit_tensorflow(threads)
+    import tf_octet as octet
+
+    model = octet.load(folder / "model")
+    return lambda x: model(x).numpy()
+
+
+def _convert_openvino(model: Any, photos: Floats, folder: Path) -> None:
+    import nncf
+    import openvino as ov
+
+    with tempfile.TemporaryDirectory() as source:
+        _convert_float(model, photos, Path(source))
+        converted = ov.convert_model(source)
+    dataset = nncf.Dataset(list(photos[:, None]))
+    quantized = nncf.quantize(converted, dataset, subset_size=len(photos))
+    ov.save_model(quantized, folder / "model.xml", compress_to_fp16=False)
+
+
+def _load_openvino(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
+    import openvino as ov
+
+    core = ov.Core()
+    model = core.read_model(folder / "model.xml")
+    model.reshape(list(shape))
+    options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    request = core.compile_model(model, "CPU", options).create_infer_request()
+    return lambda x: request.infer([x], share_inputs=True)[0]
+
+
+def _convert_onnxruntime(model: Any, photos: Floats, folder: Path) -> None:
+    import onnx
+    from onnxruntime import quantization
+
+    graph = _to_onnx(model, photos)
+    graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    feeds = ({"image": photo[None]} for photo in photos)
+    with tempfile.TemporaryDirectory() as scratch:
+        source, prepared = Path(scratch, "source.onnx"), Path(scratch, "prepared.onnx")
+        onnx.save(graph, source)
+        quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
+        quantization.quantize_static(
+            prepared,
+            folder / "model.onnx",
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+        )
+
+
+def _load_onnxruntime(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_free_dimension_override_by_name("batch", shape[0])
+    session = ort.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+    return lambda x: session.run(None, {"image": x})[0]
+
+
+def _convert_litert(model: Any, photos: Floats, folder: Path) -> None:
+    import tensorflow as tf
+
+    with tempfile.TemporaryDirectory() as source:
+        _convert_float(model, photos, Path(source))
+        converter = tf.lite.TFLiteConverter.from_saved_model(source)
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: ([photo[None]] for photo in photos)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        (folder / "model.tflite").write_bytes(converter.convert())
+
+
+def _load_litert(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(folder / "model.tflite"), num_threads=threads)
+    source = interpreter.get_input_details()[0]["index"]
+    result = interpreter.get_output_details()[0]["index"]
+    interpreter.resize_tensor_input(source, np.array(shape))
+    interpreter.allocate_tensors()
+
+    def predict(x: Floats) -> Any:
+        interpreter.set_tensor(source, x)
+        interpreter.invoke()
+        return interpreter.get_tensor(result)
+
+    return predict
+
+
+FLOAT = "float"
+OURS = {
+    "octet": Runtime("tf-octet", partial(_convert_octet, fast=False), _load_octet),
+    "octet-fast": Runtime("tf-octet, fast mode", partial(_convert_octet, fast=True), _load_octet),
+}
+PEERS = {
+    "openvino": Runtime("OpenVINO + NNCF", _convert_openvino, _load_openvino),
+    "onnxruntime": Runtime("ONNX Runtime", _convert_onnxruntime, _load_onnxruntime),
+    "litert": Runtime("LiteRT", _convert_litert, _load_litert),
+}
+RUNTIMES = {FLOAT: Runtime("float TensorFlow", _convert_float, _load_float)} | OURS | PEERS

@@ -69,14 +69,14 @@ def _name(key: str) -> str:
 
 
 class _CheckpointUnpickler(pickle.Unpickler):
-    """Reads a tensor as its storage's dtype and key, its offset and its shape. Runs no code."""
+    """Reads a tensor as its storage's dtype and key, and its offset, shape and strides."""
 
     def find_class(self, module: str, name: str) -> Any:
         return {
             "OrderedDict": collections.OrderedDict,
             "FloatStorage": np.dtype("<f4"),
             "LongStorage": np.dtype("<i8"),
-            "_rebuild_tensor_v2": lambda storage, offset, shape, *_: (*storage, offset, shape),
+            "_rebuild_tensor_v2": lambda storage, *view: (*storage, *view[:3]),
         }[name]
 
     def persistent_load(self, pid: Any) -> Any:
@@ -84,19 +84,25 @@ class _CheckpointUnpickler(pickle.Unpickler):
 
 
 def read_checkpoint(path: Path) -> Weights:
-    """Reads contiguous tensors in PyTorch's format from before 1.6, to spare a 3 GB dependency.
+    """Reads PyTorch's format from before 1.6, to spare a 3 GB dependency.
 
     Five pickles come first: three headers, the tensors and the order of their storages. Each
     storage follows as a count and its values.
     """
     with path.open("rb") as file:
         *_, tensors, order = (_CheckpointUnpickler(file).load() for _ in range(5))
-        dtypes = {key: dtype for dtype, key, _, _ in tensors.values()}
+        dtypes = {key: dtype for dtype, key, *_ in tensors.values()}
         storages = {}
         for key in order:
             count = int.from_bytes(file.read(8), "little")
-            storages[key] = np.frombuffer(file.read(count * dtypes[key].itemsize), dtypes[key])
+            storages[key] = file.read(count * dtypes[key].itemsize)
     return {
-        name: storages[key][offset : offset + int(np.prod(shape))].reshape(shape)
-        for name, (_, key, offset, shape) in tensors.items()
+        name: np.ndarray(
+            shape,
+            dtype,
+            storages[key],
+            offset * dtype.itemsize,
+            [s * dtype.itemsize for s in strides],
+        )
+        for name, (dtype, key, offset, shape, strides) in tensors.items()
     }

@@ -9,7 +9,6 @@ import platform
 import runpy
 import shlex
 import shutil
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -86,7 +85,7 @@ class BuildLibrary(build_ext):
         build_file = BUILD_DIR / "build.ninja"
         write_build_file(build_file, list(cxx_units()))
         jobs = self.parallel or len(os.sched_getaffinity(0))
-        subprocess.run([Path(ninja.BIN_DIR, "ninja"), "-f", build_file, f"-j{jobs}"], check=True)
+        self.spawn([os.path.join(ninja.BIN_DIR, "ninja"), "-f", str(build_file), f"-j{jobs}"])
 
         target = Path(self.get_ext_fullpath(self.extensions[0].name))
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,15 +1,20 @@
 """int8 models that are still TensorFlow models."""
 
+from tf_octet import layers, raw_ops
 from tf_octet.ops import Ops, Scope, operator
 from tf_octet.ops import library as _library
 from tf_octet.ops.library import isa, library_path
+from tf_octet.stock_graphs import replace_stock_ops
 
 __all__ = [
     "Ops",
     "Scope",
     "isa",
+    "layers",
     "library_path",
     "operator",
+    "raw_ops",
+    "replace_stock_ops",
 ]
 
 # A saved model can only be read once its ops are registered, so importing does that.

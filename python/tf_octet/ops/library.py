@@ -37,7 +37,11 @@ def supported_isas() -> list[str]:
 def load() -> Any:
     """Registers the ops and returns TensorFlow's wrappers, named like those in `tf.raw_ops`."""
     check_build(_LIBRARY, tf.__version__)
-    return tf.load_op_library(library_path())
+    wrappers = tf.load_op_library(library_path())
+    for name in dir(wrappers):
+        if name.startswith("Octet"):
+            tf.no_gradient(name)  # Training treats the ops' outputs as constants.
+    return wrappers
 
 
 def check_build(library: Path, running: str) -> None:

@@ -43,6 +43,15 @@ class Tensor:
         """The length of the last axis, if it is known."""
         return self.shape[-1] if self.shape else None
 
+    def refine(self, shape: Shape | None) -> None:
+        """Takes in what else is known about the shape."""
+        if self.shape is None:
+            self.shape = shape
+        elif shape is not None and len(shape) == len(self.shape):
+            self.shape = tuple(
+                b if a is None else a for a, b in zip(self.shape, shape, strict=True)
+            )
+
     def like(self, **changes: Any) -> Tensor:
         """Returns a new, computed tensor that resembles this one."""
         return dataclasses.replace(self, **{"value": None, "capture": None, **changes})
@@ -51,6 +60,11 @@ class Tensor:
 def constant(value: npt.ArrayLike, dtype: tf.DType, name: str = "constant") -> Tensor:
     array = np.asarray(value, dtype.as_numpy_dtype)
     return Tensor(name, dtype, array.shape, value=array)
+
+
+def as_array(value: tf.Tensor) -> Array:
+    """The content of an eager tensor, as an array even if it is a scalar."""
+    return np.asarray(value.numpy(), value.dtype.as_numpy_dtype)
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)

@@ -1,0 +1,60 @@
+"""Every use of TensorFlow's private API, so that a new release has one file to check."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context, execute
+from tensorflow.python.trackable.resource import CapturableResource
+
+
+def called_functions(op: tf.Operation) -> tuple[Any, ...]:
+    """Returns the functions that the attributes of `op` name. Each has its body as `graph`."""
+    names = [f.name for attr in op.node_def.attr.values() for f in (attr.func, *attr.list.func)]
+    return tuple(op.graph._get_function(name) for name in names if name)
+
+
+def add_function(graph: tf.Graph, function: Any) -> None:
+    """Makes a result of `called_functions`, and whatever it calls, callable from `graph`."""
+    graph._add_function_recursive(function)
+
+
+def add_op(op: str, inputs: Sequence[tf.Tensor], attrs: dict[str, Any], name: str) -> Any:
+    """Adds an op of any registered type to the graph that is being traced."""
+    graph = tf.compat.v1.get_default_graph()
+    return graph._create_op_internal(op, list(inputs), name=name, attrs=attrs)
+
+
+def run_op(op: str, inputs: Sequence[tf.Tensor], attrs: dict[str, Any], outputs: int) -> list[Any]:
+    """Runs an op of any registered type eagerly. `attrs` holds Python values."""
+    flat = tuple(item for pair in attrs.items() for item in pair)
+    context.ensure_initialized()
+    return list(execute.execute(op.encode(), outputs, list(inputs), flat, context.context()) or [])
+
+
+def call_flat(function: Any, inputs: list[tf.Tensor]) -> Any:
+    """Calls a concrete function without binding or checking its arguments, which is slow."""
+    return function._call_flat(inputs, function.captured_inputs)
+
+
+def owners(captures: Sequence[tf.Tensor]) -> dict[int, Any]:
+    """Maps the `id` of captured tensors to the variables, tables and assets that hold them.
+
+    A function can close over such an object without anything tracking it, and a handle does not
+    point back to its owner, so this searches the live objects.
+    """
+    wanted = {id(tensor) for tensor in captures}
+    fields = {tf.Variable: "_handle", CapturableResource: "_resource_handle_value"}
+    fields[tf.saved_model.Asset] = "_path"
+    objects = gc.get_objects() if wanted else []
+    field_of = {
+        kind: field
+        for kind in set(map(type, objects))
+        for base, field in fields.items()
+        if base in kind.__mro__
+    }
+    held = ((id(vars(o).get(field_of[type(o)])), o) for o in objects if type(o) in field_of)
+    return {key: owner for key, owner in held if key in wanted}

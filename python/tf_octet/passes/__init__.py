@@ -1,0 +1,1 @@
+"""Rewrites of a graph, and the choices that make its plan."""

@@ -1,0 +1,43 @@
+"""The structural passes, in their order. Together they leave a graph's function as it was."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tf_octet.graph import export
+from tf_octet.graph.ir import Array, Graph, Tensor
+from tf_octet.graph.nodes import Affine
+from tf_octet.passes.activations import collapse_activations
+from tf_octet.passes.channels_last import channels_last
+from tf_octet.passes.dilate import dilate
+from tf_octet.passes.fold import fold
+from tf_octet.passes.fuse import fuse
+from tf_octet.passes.padding import fold_padding
+from tf_octet.passes.recognize import recognize
+from tf_octet.passes.respell import respell
+from tf_octet.passes.transposed import untranspose
+from tf_octet.passes.widen import widen
+
+_PASSES = (
+    *(widen, fold, respell, dilate, fold, channels_last, untranspose, fold),
+    *(collapse_activations, recognize, fold_padding),
+)
+
+
+def simplify(graph: Graph, batch: Sequence[Array] | None = None) -> Graph:
+    """Turns a frozen graph of stock ops into typed, fused nodes wherever int8 has a form for them.
+
+    `batch` is an example input. It shows which sums broadcast, where static shapes cannot.
+    """
+    for run_pass in _PASSES:
+        graph = run_pass(graph)
+    return fuse(graph, _broadcasting_sums(graph, batch))
+
+
+def _broadcasting_sums(graph: Graph, batch: Sequence[Array] | None) -> set[Tensor]:
+    sums = {node for node in graph.nodes if isinstance(node, Affine) and node.has_residual}
+    unclear = {n for n in sums if len(graph.inputs) > 1 or None in (n.output.shape or ())[1:]}
+    if batch is None or not unclear:
+        return {node.output for node in unclear}
+    steps = export.steps(graph, batch)
+    return {node.output for node, x, _ in steps if node in unclear and x[0].shape != x[1].shape}

@@ -1,4 +1,4 @@
-"""Every use of TensorFlow's private API, so that a new release has one file to check."""
+"""Every use of private TensorFlow and Keras API, so that a new release has one file to check."""
 
 from __future__ import annotations
 
@@ -58,3 +58,8 @@ def owners(captures: Sequence[tf.Tensor]) -> dict[int, Any]:
     }
     held = ((id(vars(o).get(field_of[type(o)])), o) for o in objects if type(o) in field_of)
     return {key: owner for key, owner in held if key in wanted}
+
+
+def all_layers(model: Any) -> list[Any]:
+    """Returns a Keras layer and all that it holds. Only a `Model` lists its layers publicly."""
+    return list(model._flatten_layers())

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -42,6 +44,11 @@ class Tensor:
     def channels(self) -> int | None:
         """The length of the last axis, if it is known."""
         return self.shape[-1] if self.shape else None
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """Tells numeric constants of one dtype and shape apart by their content."""
+        return hashlib.sha256(np.asarray(self.value).tobytes()).digest()
 
     def refine(self, shape: Shape | None) -> None:
         """Takes in what else is known about the shape."""

@@ -15,8 +15,6 @@ from tf_octet.graph.stock import Stock
 
 # A result may be this much larger than its operands. Beyond it, a Fill or Tile would bloat the file.
 _MAX_GROWTH = 4096
-# Constants up to this size are compared by content, and larger ones by identity.
-_MAX_COMPARED = 4096
 
 
 def fold(graph: Graph) -> Graph:
@@ -41,9 +39,9 @@ def _key(node: Stock) -> Hashable:
 
 
 def _identity(tensor: Tensor) -> Hashable:
-    if tensor.value is None or tensor.value.size > _MAX_COMPARED or tensor.dtype == tf.string:
+    if tensor.value is None or tensor.dtype == tf.string:
         return tensor
-    return tensor.dtype, tensor.shape, tensor.value.tobytes()
+    return tensor.dtype, tensor.shape, tensor.digest
 
 
 def _evaluate(node: Stock) -> list[Tensor] | None:

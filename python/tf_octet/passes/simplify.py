@@ -16,16 +16,15 @@ from tf_octet.passes.padding import fold_padding
 from tf_octet.passes.recognize import recognize
 from tf_octet.passes.respell import respell
 from tf_octet.passes.transposed import untranspose
-from tf_octet.passes.widen import widen
 
 _PASSES = (
-    *(widen, fold, respell, dilate, fold, channels_last, untranspose, fold),
+    *(respell, dilate, fold, channels_last, untranspose, fold),
     *(collapse_activations, recognize, fold_padding),
 )
 
 
 def simplify(graph: Graph, batch: Sequence[Array] | None = None) -> Graph:
-    """Turns a frozen graph of stock ops into typed, fused nodes wherever int8 has a form for them.
+    """Turns a frozen, widened and folded graph into typed, fused nodes where int8 has a form.
 
     `batch` is an example input. It shows which sums broadcast, where static shapes cannot.
     """
@@ -38,6 +37,6 @@ def _broadcasting_sums(graph: Graph, batch: Sequence[Array] | None) -> set[Tenso
     sums = {node for node in graph.nodes if isinstance(node, Affine) and node.has_residual}
     unclear = {n for n in sums if len(graph.inputs) > 1 or None in (n.output.shape or ())[1:]}
     if batch is None or not unclear:
-        return {node.output for node in unclear}
+        return set()
     steps = export.steps(graph, batch)
     return {node.output for node, x, _ in steps if node in unclear and x[0].shape != x[1].shape}

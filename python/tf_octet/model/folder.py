@@ -1,0 +1,89 @@
+"""The saved folder: a SavedModel with one file of ours, written atomically."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+FORMAT_VERSION = 1
+METADATA = Path("assets.extra", "tf_octet.json")
+_OWN_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def write(path: str | os.PathLike[str], root: Any, signatures: Any, metadata: Any) -> None:
+    """Saves beside `path`, and only then puts the result in its place."""
+    if "://" in os.fspath(path):
+        raise ValueError(f"{path} is not a local path. Save locally, then copy the folder.")
+    target = Path(path).resolve()
+    _check_replaceable(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".tf_octet-", dir=target.parent) as scratch:
+        fresh = Path(scratch, "new")
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(root, str(fresh), dict(signatures), options)
+        extras = target / METADATA.parent  # Users keep warm-up requests for serving here.
+        if extras.is_dir():
+            shutil.copytree(extras, fresh / METADATA.parent)
+        (fresh / METADATA.parent).mkdir(exist_ok=True)
+        text = json.dumps({"format_version": FORMAT_VERSION, **metadata})
+        (fresh / METADATA).write_text(text, encoding="utf-8")
+        _replace(target, fresh)
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
+    """Returns the loaded SavedModel and the metadata."""
+    folder = Path(path)
+    if not folder.exists():
+        raise FileNotFoundError(f"There is no model at {folder}.")
+    if not (folder / METADATA).is_file():
+        raise ValueError(f"{folder} is not a model that tf-octet saved: it has no {METADATA}.")
+    try:
+        metadata = json.loads((folder / METADATA).read_text(encoding="utf-8"))
+        version = int(metadata["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{folder / METADATA} is damaged: {error!r}") from error
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{folder} has format version {version}, but this release of tf-octet reads up to "
+            f"{FORMAT_VERSION}. Upgrade tf-octet."
+        )
+    try:
+        return tf.saved_model.load(str(folder.resolve())), metadata
+    except (OSError, IndexError, tf.errors.OpError) as error:
+        raise ValueError(f"The SavedModel in {folder} is damaged: {error}") from error
+
+
+def _check_replaceable(target: Path) -> None:
+    """Only an earlier result may be replaced, so the float model and other files are safe."""
+    if not target.exists():
+        return
+    entries = set(os.listdir(target)) if target.is_dir() else None
+    if entries is None or (entries and not (target / METADATA).is_file()):
+        raise FileExistsError(f"{target} exists and is not a model that tf-octet saved.")
+    if foreign := sorted(entries - _OWN_ENTRIES):
+        raise FileExistsError(f"Replacing {target} would delete other files in it: {foreign}.")
+
+
+def _replace(target: Path, fresh: Path) -> None:
+    if not target.exists():
+        fresh.rename(target)
+        return
+    exchange = getattr(ctypes.CDLL(None), "renameat2", None)
+    if exchange and not exchange(_AT_FDCWD, bytes(fresh), _AT_FDCWD, bytes(target), _RENAME_EXCHANGE):
+        return
+    # Some file systems cannot swap two folders in one step.
+    old = fresh.with_name("old")
+    try:
+        target.rename(old)
+        fresh.rename(target)
+    finally:
+        if not target.exists():
+            old.rename(target)

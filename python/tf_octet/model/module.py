@@ -1,0 +1,108 @@
+"""Builds the object that TensorFlow saves: lowered graphs as functions, and their weights."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_octet.graph import export
+from tf_octet.graph.ir import Graph, Tensor
+from tf_octet.model.interface import CALL, Interface, Key
+
+# Float constants from this size on go to the checkpoint, which has no 2 GB limit.
+_MIN_STORED_BYTES = 4096
+
+
+def build_module(
+    endpoints: Mapping[Key, tuple[Interface, Graph]], resources: Sequence[Any]
+) -> tuple[Any, dict[str, Any]]:
+    """Returns the root object and its signatures. `resources` are what the graphs capture."""
+    root = tf.Module()
+    weights = _Weights()
+    traced: dict[Graph, Any] = {}
+    signatures = {}
+    for key, (interface, graph) in endpoints.items():
+        if graph not in traced:
+            traced[graph] = _trace(graph, interface, weights)
+        if key.is_signature:
+            signatures[key.name] = _signature(interface, traced[graph])
+        else:
+            setattr(root, key.name, _method(interface, traced[graph]))
+    if not signatures:
+        interface, graph = endpoints[CALL]
+        signatures["serving_default"] = _signature(interface, traced[graph])
+    # `keras.layers.TFSMLayer` looks for this name.
+    root.serve = getattr(root, "serve", root.__call__)
+    root.octet_weights = list(weights.variables.values())
+    root.octet_resources = list(resources)
+    return root, signatures
+
+
+class _Weights:
+    """Holds each distinct array once. A variable reaches its op without a copy, on every call."""
+
+    def __init__(self) -> None:
+        self.variables: dict[Any, tf.Variable] = {}
+        self._stored: dict[Tensor, tf.Variable] = {}
+
+    def store(self, tensor: Tensor) -> None:
+        value = tensor.value
+        if value is None or tensor in self._stored:
+            return
+        if tensor.dtype == tf.int8 or (tensor.dtype.is_floating and value.nbytes >= _MIN_STORED_BYTES):
+            key = tensor.dtype, value.shape, tensor.digest
+            if key not in self.variables:
+                name = f"weights_{len(self.variables)}"
+                self.variables[key] = tf.Variable(value, trainable=False, name=name)
+            self._stored[tensor] = self.variables[key]
+
+    def read(self, tensor: Tensor) -> tf.Tensor:
+        variable = self._stored.get(tensor)
+        return export.known_value(tensor) if variable is None else variable.value()
+
+
+def _trace(graph: Graph, interface: Interface, weights: _Weights) -> Any:
+    for node in graph.nodes:
+        for tensor in node.inputs:
+            weights.store(tensor)
+
+    def int8_model(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        return export.run(graph, inputs, known=weights.read)
+
+    specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in interface.flat_specs]
+    return tf.function(int8_model, autograph=False).get_concrete_function(*specs)
+
+
+def _method(interface: Interface, function: Any) -> Any:
+    def call(*args: Any) -> Any:
+        return interface.pack_outputs(function(*tf.nest.flatten(args)))
+
+    names = [_identifier(name, i) for i, name in enumerate(interface.parameters)]
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    call.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])  # type: ignore[attr-defined]
+    return tf.function(call, input_signature=interface.specs, autograph=False)
+
+
+def _identifier(name: str, position: int) -> str:
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"arg_{position}"
+
+
+def _signature(interface: Interface, function: Any) -> Any:
+    """A signature takes tensors by name and returns a flat dict, as TensorFlow Serving needs."""
+    names = [spec.name for spec in interface.flat_specs]
+    names = [name if names.count(name) == 1 else f"{name}_{i}" for i, name in enumerate(names)]
+
+    def serve(**inputs: tf.Tensor) -> Any:
+        flat = function(*(inputs[name] for name in names))
+        outputs = interface.pack_outputs(flat)
+        if isinstance(outputs, Mapping) and all(isinstance(t, tf.Tensor) for t in outputs.values()):
+            return {str(name): tensor for name, tensor in outputs.items()}
+        return {f"output_{i}": tensor for i, tensor in enumerate(flat)}
+
+    pairs = zip(names, interface.flat_specs, strict=True)
+    specs = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in pairs}
+    return tf.function(serve, autograph=False).get_concrete_function(**specs)

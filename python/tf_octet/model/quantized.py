@@ -1,0 +1,92 @@
+"""What `quantize` and `load` return."""
+
+from __future__ import annotations
+
+import os
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_octet import _tf_private
+from tf_octet.model import folder
+from tf_octet.model.interface import Interface
+from tf_octet.report import Report
+
+
+class QuantizedModel(tf.Module):  # type: ignore[misc]
+    """An int8 model, called like the float model that it came from.
+
+    It works eagerly and inside `tf.function`, from any number of threads. Get one from `quantize`
+    or `load`.
+    """
+
+    def __init__(
+        self, root: Any, signatures: Mapping[str, Any], parameters: Sequence[str], report: Report
+    ) -> None:
+        super().__init__(name="int8_model")
+        # Tracked, so that a tf.Module that holds this model can be saved with it.
+        self._root = root
+        [function] = getattr(root.__call__, "concrete_functions", None) or [
+            root.__call__.get_concrete_function()
+        ]
+        specs = function.structured_input_signature[0]
+        interface = Interface.create(dict(zip(parameters, specs, strict=True)))
+        self._parts = types.SimpleNamespace(
+            function=function, interface=interface, signatures=dict(signatures), report=report
+        )
+
+    @property
+    def report(self) -> Report:
+        """What is int8, what stayed float and why, and the error of each layer."""
+        report: Report = self._parts.report
+        return report
+
+    @property
+    def signatures(self) -> Mapping[str, Any]:
+        """The serving signatures, by key. Each takes tensors by name and returns a dict."""
+        return types.MappingProxyType(self._parts.signatures)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs inference. Numbers are cast to the inputs' dtypes, and `training` is ignored."""
+        parts = self._parts
+        if kwargs and "training" not in parts.interface.parameters:
+            kwargs.pop("training", None)
+        return _tf_private.call_flat(parts.function, parts.interface.bind(args, kwargs))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a SavedModel folder. A save that fails or is interrupted changes nothing.
+
+        Raises:
+            FileExistsError: `path` holds something other than an earlier quantized model.
+        """
+        parameters = list(self._parts.interface.parameters)
+        metadata = {"parameters": parameters, "report": self.report.to_dict()}
+        folder.write(path, self._root, self.signatures, metadata)
+
+
+def interface_of(model: QuantizedModel) -> Interface:
+    """The inputs and outputs of `model(...)`, for the rest of the package."""
+    parts = model._parts
+    outputs = tf.nest.map_structure(_as_spec, parts.function.structured_outputs)
+    return Interface(parts.interface.parameters, outputs)
+
+
+def _as_spec(value: Any) -> Any:
+    return value if value is None or isinstance(value, tf.TypeSpec) else tf.type_spec_from_value(value)
+
+
+def load(path: str | os.PathLike[str]) -> QuantizedModel:
+    """Loads a folder that `QuantizedModel.save` wrote.
+
+    Raises:
+        FileNotFoundError: There is nothing at `path`.
+        ValueError: It is not a quantized model, is damaged, or comes from a newer tf-octet.
+    """
+    root, metadata = folder.read(path)
+    try:
+        parameters, report = metadata["parameters"], Report.from_dict(metadata["report"])
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{folder.METADATA} in {path} is damaged: {error!r}") from error
+    return QuantizedModel(root, root.signatures, parameters, report)

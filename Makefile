@@ -1,0 +1,37 @@
+# Each target does all its own set-up. VENV may name a virtual environment that already exists.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BUILD_REQUIRES := $(shell sed -n '/^requires = /{s/.*\[\(.*\)\]/\1/; s/", /" /g; p}' pyproject.toml)
+
+.PHONY: library test demo clean
+.NOTPARALLEL:
+
+library: $(VENV)/.tf-octet-tools
+	$(BIN)/python setup.py build_ext --inplace
+
+test: export TF_OCTET_WERROR = 1
+test: library $(VENV)/.tf-octet-extra-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# PHOTOS names a folder to use in place of the sample photos. The shell reads it, so it stays text.
+demo: library $(VENV)/.tf-octet-extra-demo
+	$(BIN)/python examples/demo.py $${PHOTOS:+"$$PHOTOS"}
+
+clean:
+	rm -rf build dist python/*.egg-info python/tf_octet/ops/libtf_octet.*
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.tf-octet-tools: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install $(BUILD_REQUIRES)
+	touch $@
+
+# Without isolation, so that TensorFlow is installed once and the library is not compiled again.
+$(VENV)/.tf-octet-extra-%: pyproject.toml | library
+	$(BIN)/python -m pip install --no-build-isolation --editable '.[$*]'
+	touch $@

@@ -1,0 +1,46 @@
+"""The second half of a conversion: from a plan to the model that users call."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tf_octet.conversion.joining import Part
+from tf_octet.conversion.prepare import Prepared
+from tf_octet.graph import cost
+from tf_octet.graph.ir import Graph
+from tf_octet.graph.nodes import Weighted
+from tf_octet.graph.plan import Plan
+from tf_octet.model.interface import CALL, Key
+from tf_octet.model.module import build_module
+from tf_octet.model.quantized import QuantizedModel
+from tf_octet.passes.borrow import borrow_plan
+from tf_octet.passes.lower import lower
+from tf_octet.report import Report
+
+
+def assemble(prepared: Prepared, plan: Plan, report: Report) -> QuantizedModel:
+    """Lowers and exports every function. The report gains a note on each uncalibrated one."""
+    joint = lower(prepared.graph, plan)
+    by_part: dict[Part, Graph] = {part: part.of(joint) for part in prepared.parts.values()}
+    graphs = {key: by_part[part] for key, part in prepared.parts.items()}
+    notes = []
+    for key, graph in prepared.others.items():
+        borrowed = borrow_plan(graph, prepared.graph, plan)
+        graphs[key] = lower(graph, borrowed)
+        notes += _note(key, graph, borrowed)
+    for variable, value in prepared.initial:
+        variable.assign(value)
+    endpoints = {key: (interface, graphs[key]) for key, interface in prepared.interfaces.items()}
+    root, signatures = build_module(endpoints, prepared.resources)
+    report = dataclasses.replace(report, notes=(*report.notes, *notes))
+    return QuantizedModel(root, signatures, list(prepared.interfaces[CALL].parameters), report)
+
+
+def _note(key: Key, graph: Graph, plan: Plan) -> list[str]:
+    layers = [n for n in graph.nodes if isinstance(n, Weighted) or n.kind in cost.PRODUCTS]
+    floats = [node.name for node in layers if node not in plan.placement.int8]
+    if not layers:
+        return []
+    what = f"{'Signature' if key.is_signature else 'Method'} {key.name!r} was not calibrated itself"
+    shared = f"it shares {len(layers) - len(floats)} of its {len(layers)} layers in int8"
+    return [f"{what}: {shared}." + (f" These stay float: {', '.join(floats)}." if floats else "")]

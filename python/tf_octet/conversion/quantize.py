@@ -1,0 +1,51 @@
+"""The entry point: import, simplify, calibrate and plan, lower, export."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+from tf_octet.calibration import samples
+from tf_octet.conversion.assemble import assemble
+from tf_octet.conversion.prepare import prepare
+from tf_octet.model.quantized import QuantizedModel
+from tf_octet.passes import choose
+from tf_octet.report import build_report
+
+
+def quantize(
+    model: Any,
+    data: Any,
+    *,
+    keep_float: str | Iterable[str] = (),
+    max_samples: int = 256,
+    fast: bool = False,
+    progress: bool = False,
+) -> QuantizedModel:
+    """Converts a float model to int8. The float model is left as it was.
+
+    Args:
+        model: A Keras model, `tf.Module`, `tf.function` or concrete function, or the path of a
+            `.keras` file, an `.h5` file or a SavedModel folder.
+        data: Real inputs to calibrate on: an array of samples, or an iterable of batches such as
+            a `tf.data.Dataset`. Labels are ignored.
+        keep_float: Layer names, Keras layer classes, op types or globs of them, to leave in float.
+        max_samples: Reading stops after this many samples, so `data` may be endless.
+        fast: Skips the costly steps of calibration, at some loss of accuracy.
+        progress: Shows progress bars.
+
+    Raises:
+        ValueError: The data is empty or does not fit, or a pattern matches nothing.
+        TypeError: `model` is none of the above.
+        FileNotFoundError: There is no model at the path.
+    """
+    if not isinstance(max_samples, numbers.Integral) or max_samples < 1:
+        raise ValueError(f"max_samples must be a positive integer, not {max_samples!r}.")
+    patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float or ())
+    prepared = prepare(model, data, patterns, max_samples)
+    graph, batches = prepared.graph, prepared.batches
+    effort = choose.FAST if fast else choose.FULL
+    plan = choose.Planner(graph, batches, effort, progress).plan()
+    measured = samples.spread(batches, effort.probed_samples)
+    return assemble(prepared, plan, build_report(graph, plan, measured, progress=progress))

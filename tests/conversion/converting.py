@@ -1,0 +1,81 @@
+"""Shared by the conversion tests: seeded models and data, and a quick conversion."""
+
+import dataclasses
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.conversion.prepare import prepare
+from tf_octet.graph import export
+from tf_octet.passes import choose
+from tf_octet.passes.lower import lower
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def seeded(model):
+    """Gives biases and batch norms values that a mistake in folding them would show up in."""
+    random = np.random.default_rng(1)
+    for weight in model.weights:
+        shape = tuple(weight.shape)
+        if weight.name in ("gamma", "moving_variance"):
+            weight.assign(random.uniform(0.5, 2, shape))
+        elif weight.name in ("bias", "beta", "moving_mean", "alpha"):
+            weight.assign(random.normal(0, 0.3, shape))
+        elif len(shape) > 1:
+            weight.assign(random.normal(0, (2 / sum(shape[-2:]) / np.prod(shape[:-2])) ** 0.5, shape))
+    return model
+
+
+def chain(shape, *layers):
+    return seeded(keras.Sequential([keras.Input(shape), *layers]))
+
+
+def functional(shape, body):
+    x = keras.Input(shape)
+    return seeded(keras.Model(x, body(x)))
+
+
+def sqnr(expected, actual):
+    """The lowest signal-to-noise ratio among the outputs, in dB."""
+    ratios = []
+    for y, z in zip(tf.nest.flatten(expected), tf.nest.flatten(actual), strict=True):
+        assert tuple(y.shape) == tuple(z.shape)
+        y, z = np.asarray(y, np.float64), np.asarray(z, np.float64)
+        assert np.isfinite(z).all()
+        ratios.append(10 * np.log10((np.sum(y**2) + 1e-30) / (np.sum((y - z) ** 2) + 1e-40)))
+    return min(ratios)
+
+
+@dataclasses.dataclass
+class Converted:
+    """A conversion without its report and its exported functions, which take most of the time."""
+
+    graph: object
+    plan: object
+    lowered: object
+
+    def __call__(self, *inputs):
+        return export.run(self.lowered, inputs)
+
+    def simplified(self, *inputs):
+        return export.run(self.graph, inputs)
+
+    def count(self, kind):
+        """How many nodes of a kind the int8 graph has. A model op counts as its float node."""
+        int8 = [n.layer if n.kind == "Int8Layer" else n for n in self.lowered.nodes]
+        return sum(node.kind == kind for node in int8)
+
+    @property
+    def round_trips(self):
+        """How often values are turned into codes, besides at the input."""
+        return self.count("Quantize") - 1
+
+
+def convert(model, data, effort=choose.FAST, **options):
+    prepared = prepare(model, data, **options)
+    plan = choose.Planner(prepared.graph, prepared.batches, effort).plan()
+    return Converted(prepared.graph, plan, lower(prepared.graph, plan))

@@ -153,7 +153,7 @@ ACTIVATIONS = [
     ("leaky_relu", L.ReLU(1.0, 0.2)),
     ("none", lambda x: ops.clip(x, 0.25, 1.0)),
     ("table", ops.elu),
-    ("table", keras.activations.mish),
+    ("table", L.Activation("mish")),
     ("table", lambda x: ops.sqrt(ops.abs(x) + 0.1) * ops.sign(x + 10)),
     ("table", lambda x: ops.where(x > 0, x, ops.sin(x))),
 ]

@@ -46,11 +46,12 @@ def routes(node: Node) -> list[Route]:
     """Says where a movement takes each channel."""
     sources = moved_inputs(node)
     pairs = [(source, target) for source in sources for target in node.outputs]
-    if not all(tensor.channels for tensor in sources + node.outputs):
+    if not pairs or not all(tensor.channels for tensor in sources + node.outputs):
         return [Route(*pair) for pair in pairs]
     if len(pairs) > 1 and isinstance(node, Stock):
         return _join_routes(node, sources)
-    (source, target), (m, n) = pairs[0], (pairs[0][0].channels or 0, pairs[0][1].channels or 0)
+    source, target = pairs[0]
+    m, n = source.channels or 0, target.channels or 0
     if isinstance(node, Stock) and node.op in _CYCLIC:
         walk = np.arange(m + n - math.gcd(m, n))
         return [Route(source, target, walk % m, walk % n)]

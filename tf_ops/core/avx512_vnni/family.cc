@@ -1,0 +1,76 @@
+// VNNI on 512-bit vectors: a tile of 6 rows by 64 channels takes 24 of the 32 registers.
+#include "tf_ops/core/simd/make_family.h"
+#include "tf_ops/core/simd/x86.h"
+
+namespace octet {
+namespace {
+
+struct Zmm : Vectors<64> {
+  using Table = ShuffleTable<Zmm>;
+
+  OCTET_INLINE void Widen(Unit codes, Int* parts) {
+    parts[0] = BitCast<Int>(_mm512_cvtepu8_epi32(BitCast<__m128i>(codes)));
+  }
+
+  OCTET_INLINE Unit Narrow(const Float* parts, int zero_point) {
+    const __m128i low_bytes = _mm512_cvtepi32_epi8(BitCast<__m512i>(parts[0] + kRoundingShift));
+    return BitCast<Unit>(low_bytes) + static_cast<uint8_t>(zero_point);
+  }
+
+  OCTET_INLINE Words WidenToWords(const uint8_t* codes) {
+    return BitCast<Words>(_mm512_cvtepu8_epi16(BitCast<__m256i>(Load<Ymm::Bytes>(codes))));
+  }
+
+  OCTET_INLINE Bytes Repeat(Unit unit) {
+    return BitCast<Bytes>(_mm512_broadcast_i32x4(BitCast<__m128i>(unit)));
+  }
+
+  OCTET_INLINE Bytes Shuffle(Bytes table, Bytes index) {
+    return BitCast<Bytes>(_mm512_shuffle_epi8(BitCast<__m512i>(table), BitCast<__m512i>(index)));
+  }
+
+  OCTET_INLINE Bytes Subtract16Saturating(Bytes x) {
+    return BitCast<Bytes>(_mm512_subs_epi8(BitCast<__m512i>(x), _mm512_set1_epi8(16)));
+  }
+};
+
+struct ByteDot {
+  using Vec = Zmm;
+  using Int = Vec::Int;
+  static constexpr Input kInput = Input::kBytes;
+  static constexpr int kTaps = 4, kRows = 6, kVectors = 4;
+  static constexpr float kMacsPerCycle = 110;
+
+  OCTET_INLINE Int Dot(Int sum, Int x, Int w) {
+    return BitCast<Int>(
+        _mm512_dpbusd_epi32(BitCast<__m512i>(sum), BitCast<__m512i>(x), BitCast<__m512i>(w)));
+  }
+
+  // A 4 x 16 transpose: groups of four channels across the quarters, then bytes within each.
+  OCTET_INLINE void Interleave(const Unit* taps, Int* words) {
+    __m512i all = _mm512_castsi128_si512(BitCast<__m128i>(taps[0]));
+    all = _mm512_inserti32x4(all, BitCast<__m128i>(taps[1]), 1);
+    all = _mm512_inserti32x4(all, BitCast<__m128i>(taps[2]), 2);
+    all = _mm512_inserti32x4(all, BitCast<__m128i>(taps[3]), 3);
+    constexpr Unit kTranspose = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    all = _mm512_permutexvar_epi32(_mm512_cvtepu8_epi32(BitCast<__m128i>(kTranspose)), all);
+    words[0] = BitCast<Int>(Vec::Shuffle(BitCast<Vec::Bytes>(all), Vec::Repeat(kTranspose)));
+  }
+};
+
+struct WordDot : ByteDot {
+  static constexpr Input kInput = Input::kWords;
+  static constexpr int kTaps = 2;
+  static constexpr float kMacsPerCycle = 45;
+
+  OCTET_INLINE Int Dot(Int sum, Int x, Int w) {
+    return BitCast<Int>(
+        _mm512_dpwssd_epi32(BitCast<__m512i>(sum), BitCast<__m512i>(x), BitCast<__m512i>(w)));
+  }
+};
+
+}  // namespace
+
+constexpr Family kAvx512Vnni = MakeFamily<ByteDot, WordDot>("avx512_vnni");
+
+}  // namespace octet

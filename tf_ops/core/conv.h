@@ -1,0 +1,26 @@
+// Convolution, depthwise convolution and matrix product on the CPU.
+#ifndef TF_OPS_CORE_CONV_H_
+#define TF_OPS_CORE_CONV_H_
+
+#include "tf_ops/core/filter.h"
+
+namespace octet {
+
+// All methods give the same bits.
+enum class Method { kDirect, kDepthwise, kWinograd2, kWinograd4 };
+
+bool Handles(Method method, const Window& window, const Filter& filter);
+
+Method FastestMethod(const Window& window, const Filter& filter);
+
+// `x` holds codes, and a padded cell counts as its zero point. Throws std::bad_alloc.
+void Convolve(const Pool& pool, const Window& window, const Operand& x, const Filter& filter,
+              const Epilogue& epilogue, void* out);
+
+// The same by a given method, which must handle the case.
+void Convolve(Method method, const Pool& pool, const Window& window, const Operand& x,
+              const Filter& filter, const Epilogue& epilogue, void* out);
+
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_CONV_H_

@@ -1,0 +1,69 @@
+// A convolution's weights, ready for one kernel family.
+#ifndef TF_OPS_CORE_FILTER_H_
+#define TF_OPS_CORE_FILTER_H_
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "tf_ops/core/conv_depthwise.h"
+#include "tf_ops/core/conv_direct.h"
+#include "tf_ops/core/conv_winograd.h"
+
+namespace octet {
+
+// Which method suits a filter depends on the image's size, so each packed form is made on its first
+// use. All methods are thread-safe, and take no lock once their form exists.
+class Filter {
+ public:
+  // `weights` must outlive the filter and stay unchanged.
+  Filter(const Family& family, const FilterShape& shape, const int8_t* weights)
+      : family_(family), weights_(shape, weights) {}
+
+  const Family& family() const { return family_; }
+  const Weights& weights() const { return weights_; }
+
+  // The first output channel whose sum could leave int32, or -1. Callers refuse such a filter.
+  int64_t overflowing_channel() const {
+    const auto& all = weights_.magnitudes;
+    const auto found =
+        std::find_if(all.begin(), all.end(), [](int32_t sum) { return sum > INT32_MAX / 255; });
+    return found == all.end() ? -1 : found - all.begin();
+  }
+
+  const DirectConv& direct() const { return direct_.Get(family_, weights_); }
+  const DepthwiseConv& depthwise() const { return depthwise_.Get(family_, weights_); }
+  const WinogradConv& winograd(int side) const {
+    return (side == 2 ? winograd2_ : winograd4_).Get(family_, weights_, side);
+  }
+
+ private:
+  template <class T>
+  class Lazy {
+   public:
+    template <class... Args>
+    const T& Get(const Args&... args) const {
+      if (!ready_.load(std::memory_order_acquire)) {
+        const std::lock_guard<std::mutex> lock(mutex_);
+        if (!value_) value_ = std::make_unique<T>(args...);
+        ready_.store(true, std::memory_order_release);
+      }
+      return *value_;
+    }
+
+   private:
+    mutable std::atomic<bool> ready_{false};
+    mutable std::mutex mutex_;
+    mutable std::unique_ptr<T> value_;
+  };
+
+  const Family& family_;
+  const Weights weights_;
+  Lazy<DirectConv> direct_;
+  Lazy<DepthwiseConv> depthwise_;
+  Lazy<WinogradConv> winograd2_, winograd4_;
+};
+
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_FILTER_H_

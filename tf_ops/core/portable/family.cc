@@ -1,0 +1,65 @@
+// The family for any CPU: 128-bit vectors as the compiler sees fit, and no intrinsics.
+#include "tf_ops/core/simd/make_family.h"
+
+namespace octet {
+namespace {
+
+struct Portable : Vectors<16> {
+  OCTET_INLINE void Widen(Unit codes, Int* parts) {
+    const auto wide = __builtin_convertvector(codes, VectorOf<int32_t, 4 * kUnit>::type);
+    memcpy(parts, &wide, sizeof wide);
+  }
+
+  OCTET_INLINE Unit Narrow(const Float* parts, int zero_point) {
+    VectorOf<float, 4 * kUnit>::type wide;
+    memcpy(&wide, parts, sizeof wide);
+    const auto rounded = BitCast<VectorOf<uint32_t, 4 * kUnit>::type>(wide + kRoundingShift);
+    return __builtin_convertvector(rounded, Unit) + static_cast<uint8_t>(zero_point);
+  }
+
+  OCTET_INLINE Words WidenToWords(const uint8_t* codes) {
+    return __builtin_convertvector(Load<VectorOf<uint8_t, kBytes / 2>::type>(codes), Words);
+  }
+
+  struct Table {
+    const uint8_t* codes;
+    explicit Table(const uint8_t* table) : codes(table) {}
+    Bytes operator()(Bytes x) const {
+      for (int i = 0; i < kBytes; ++i) x[i] = codes[x[i]];
+      return x;
+    }
+  };
+};
+
+struct WordDot {
+  using Vec = Portable;
+  using Int = Vec::Int;
+  using Uint = Vec::Uint;
+  static constexpr Input kInput = Input::kWords;
+  static constexpr int kTaps = 2, kRows = 2, kVectors = 2;
+  static constexpr float kMacsPerCycle = 2;
+
+  OCTET_INLINE Int Dot(Int sum, Int x, Int w) {
+    const auto low = [](Int pair) { return BitCast<Int>(BitCast<Uint>(pair) << 16) >> 16; };
+    return BitCast<Int>(BitCast<Uint>(sum) + BitCast<Uint>(low(x) * low(w)) +
+                        BitCast<Uint>((x >> 16) * (w >> 16)));
+  }
+
+  OCTET_INLINE Int WidenWeights(const uint8_t* weights) {
+    const auto narrow = Load<VectorOf<int8_t, Vec::kBytes / 2>::type>(weights);
+    return BitCast<Int>(__builtin_convertvector(narrow, Vec::Words));
+  }
+
+  OCTET_INLINE void Interleave(const Unit* taps, Int* words) {
+    Int second[Vec::kParts];
+    Vec::Widen(taps[0], words);
+    Vec::Widen(taps[1], second);
+    for (int p = 0; p < Vec::kParts; ++p) words[p] |= second[p] << 16;
+  }
+};
+
+}  // namespace
+
+constexpr Family kPortable = MakeFamily<WordDot, WordDot>("portable");
+
+}  // namespace octet

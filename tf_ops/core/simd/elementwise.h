@@ -1,0 +1,45 @@
+// Elementwise steps that the epilogue does not cover.
+//
+// The vector struct adds to vector.h's list:
+//   Table   built from 256 codes; its call operator maps a vector of codes through them
+#ifndef TF_OPS_CORE_SIMD_ELEMENTWISE_H_
+#define TF_OPS_CORE_SIMD_ELEMENTWISE_H_
+
+#include "tf_ops/core/simd/finish.h"
+
+namespace octet {
+namespace {
+
+// `out` is padded to whole units.
+template <class V>
+void MultiplyElements(int64_t total, const Operand& left, const Operand& right, float* out) {
+  const Operand x = left, y = right;
+  ForEachUnit(total, [&](int64_t i, auto count) {
+    const auto a = Floats<V>::Of(Type::kUint8, x.data, i, x.zero_point, count);
+    const auto b = Floats<V>::Of(y.type, y.data, i, y.zero_point, count);
+    OCTET_UNROLL
+    for (int p = 0; p < V::kParts; ++p) Store(out + i + p * V::kLanes, a.part[p] * b.part[p]);
+  });
+}
+
+template <class V>
+void LookupElements(int64_t count, const uint8_t* x, const uint8_t* codes, uint8_t* out) {
+  const typename V::Table table(codes);
+  int64_t i = 0;
+  for (; i + V::kBytes <= count; i += V::kBytes) {
+    Store(out + i, table(Load<typename V::Bytes>(x + i)));
+  }
+  for (; i < count; ++i) out[i] = codes[x[i]];
+}
+
+template <class V>
+bool HasNan(int64_t count, const float* x) {
+  int found = 0;
+  for (int64_t i = 0; i < count; ++i) found |= x[i] != x[i];  // the compiler vectorizes this
+  return found;
+}
+
+}  // namespace
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_SIMD_ELEMENTWISE_H_

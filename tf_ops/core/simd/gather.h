@@ -1,0 +1,115 @@
+// Lays the patches under a few output pixels out as the rows of a matrix. A kernel row is copied
+// as one run, so a three-channel image wastes no lanes.
+#ifndef TF_OPS_CORE_SIMD_GATHER_H_
+#define TF_OPS_CORE_SIMD_GATHER_H_
+
+#include "tf_ops/core/simd/vector.h"
+
+namespace octet {
+namespace {
+
+// Writes codes in the form `kInput`, a whole vector at a time.
+template <class V, Input kInput>
+struct RunWriter {
+  static constexpr int kSize = SizeOf(kInput);
+  static constexpr int kCodes = V::kBytes / kSize;
+
+  OCTET_INLINE auto Convert(const uint8_t* codes) {
+    if constexpr (kInput == Input::kWords) {
+      return V::WidenToWords(codes);
+    } else {
+      return Load<typename V::Bytes>(codes) ^ uint8_t { OffsetOf(kInput) };
+    }
+  }
+
+  // Reads up to a vector past the run.
+  OCTET_INLINE void CopyVectors(const uint8_t* from, int64_t count, uint8_t* to) {
+    int64_t i = 0;
+    do {
+      Store(to + i * kSize, Convert(from + i));
+    } while ((i += kCodes) < count);
+  }
+
+  // Reads nothing at or past `end`.
+  OCTET_INLINE void Copy(const uint8_t* from, int64_t count, const uint8_t* end, uint8_t* to) {
+    if (end - from >= count + kCodes) return CopyVectors(from, count, to);
+    const int64_t whole = count / kCodes * kCodes;
+    if (whole) CopyVectors(from, whole, to);
+    uint8_t rest[kCodes] = {};
+    memcpy(rest, from + whole, count - whole);
+    CopyVectors(rest, 1, to + whole * kSize);
+  }
+
+  OCTET_INLINE void Fill(uint8_t code, int64_t count, uint8_t* to) {
+    const auto codes = Splat<typename V::Bytes>(code);
+    const auto value = Convert(reinterpret_cast<const uint8_t*>(&codes));
+    for (int64_t i = 0; i < count; i += kCodes) Store(to + i * kSize, value);
+  }
+};
+
+// Any patch: (y, x) is its corner, and `image` points at the first wanted channel.
+template <class Writer>
+void GatherCells(const GatherArgs& a, const uint8_t* image, const uint8_t* end, int64_t y,
+                 int64_t x, uint8_t* to) {
+  const Window w = *a.window;
+  const bool adjacent = w.x.dilation == 1 && a.channels == w.channels;
+  for (int64_t ky = 0; ky < w.y.kernel; ++ky, y += w.y.dilation) {
+    for (int64_t kx = 0, cells; kx < w.x.kernel; kx += cells) {
+      const int64_t column = x + kx * w.x.dilation;
+      if (y < 0 || y >= w.y.input || column < 0 || column >= w.x.input) {
+        cells = 1;
+        Writer::Fill(a.zero_point, a.channels, to);
+      } else {
+        cells = adjacent ? Min(w.x.kernel - kx, w.x.input - column) : 1;
+        Writer::Copy(image + (y * w.x.input + column) * w.channels, cells * a.channels, end, to);
+      }
+      to += cells * a.channels * Writer::kSize;
+    }
+  }
+}
+
+template <class V, Input kInput>
+void Gather(const GatherArgs& args) {
+  using Writer = RunWriter<V, kInput>;
+  const GatherArgs a = args;
+  const Window w = *a.window;
+  const int64_t row_bytes = w.x.input * w.channels, image_bytes = w.y.input * row_bytes;
+  const uint8_t* const end = a.x + w.batch * image_bytes;
+  // Most patches are a run per kernel row, clear of the padding and of the buffer's end.
+  const bool runs = w.x.kernel == 1 || (w.x.dilation == 1 && a.channels == w.channels);
+  const int64_t run = w.x.kernel * a.channels;
+  const int64_t last_y = w.y.input - 1 - (w.y.kernel - 1) * w.y.dilation;
+  const int64_t last_x = w.x.input - w.x.kernel;
+
+  uint8_t* to = a.rows;
+  for (int64_t pixel = a.first; pixel < a.first + a.count;) {
+    const int64_t line = pixel / w.x.output, ox = pixel % w.x.output;
+    const int64_t pixels = Min(w.x.output - ox, a.first + a.count - pixel);
+    const int64_t image = line / w.y.output * image_bytes + a.channel;
+    const int64_t y = line % w.y.output * w.y.stride - w.y.padding;
+    int64_t x_limit = -1;
+    if (runs && y >= 0 && y <= last_y) {
+      const int64_t bottom = image + (y + (w.y.kernel - 1) * w.y.dilation) * row_bytes;
+      const int64_t room = end - a.x - bottom - run - Writer::kCodes;
+      x_limit = room >= row_bytes ? last_x : room < 0 ? -1 : Min(last_x, room / w.channels);
+    }
+    int64_t x = ox * w.x.stride - w.x.padding;
+    for (int64_t i = 0; i < pixels; ++i, x += w.x.stride, to += a.row_stride) {
+      if (x < 0 || x > x_limit) {
+        GatherCells<Writer>(args, image_bytes ? a.x + image : a.x, end, y, x, to);
+        continue;
+      }
+      const int64_t corner = image + y * row_bytes + x * w.channels;
+      for (int64_t ky = 0; ky < w.y.kernel; ++ky) {
+        Writer::CopyVectors(a.x + corner + ky * w.y.dilation * row_bytes, run,
+                            to + ky * run * Writer::kSize);
+      }
+    }
+    pixel += pixels;
+  }
+}
+
+}  // namespace
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_SIMD_GATHER_H_

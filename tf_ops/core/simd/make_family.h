@@ -1,0 +1,47 @@
+// Fills a family's table from its dot structs.
+#ifndef TF_OPS_CORE_SIMD_MAKE_FAMILY_H_
+#define TF_OPS_CORE_SIMD_MAKE_FAMILY_H_
+
+#include "tf_ops/core/simd/depthwise.h"
+#include "tf_ops/core/simd/elementwise.h"
+#include "tf_ops/core/simd/finish.h"
+#include "tf_ops/core/simd/gather.h"
+#include "tf_ops/core/simd/gemm.h"
+#include "tf_ops/core/simd/pooling.h"
+#include "tf_ops/core/simd/winograd.h"
+
+namespace octet {
+namespace {
+
+// D multiplies codes by int8 weights. WordDot, if any, multiplies int16 for Winograd.
+template <class D, class WordDot = void>
+constexpr Family MakeFamily(const char* name) {
+  using V = typename D::Vec;
+  Family family;
+  family.name = name;
+  family.lanes = V::kLanes;
+  if constexpr (D::kInput == Input::kWords) {
+    family.gemm = MakeGemm<D>(WidenAndMultiply<D>);
+  } else {
+    family.gemm = MakeGemm<D>(Multiply<D>);
+  }
+  family.gather = Gather<V, D::kInput>;
+  family.depthwise = {RunDepthwise<D>, D::kInput, D::kTaps, kDepthwiseBlock<D>};
+  if constexpr (!std::is_void_v<WordDot>) {
+    family.word_gemm = MakeGemm<WordDot>(Multiply<WordDot>);
+    family.winograd2 = {TransformInput<V, 2>, TransformOutput<V, 2>};
+    family.winograd4 = {TransformInput<V, 4>, TransformOutput<V, 4>};
+  }
+  family.finish = Finish<V>;
+  family.max_patch = MaxPatch<V>;
+  family.average_patch = AveragePatch<V>;
+  family.multiply = MultiplyElements<V>;
+  family.lookup = LookupElements<V>;
+  family.has_nan = HasNan<V>;
+  return family;
+}
+
+}  // namespace
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_SIMD_MAKE_FAMILY_H_

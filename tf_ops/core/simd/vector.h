@@ -1,0 +1,127 @@
+// What the micro-kernel templates in this folder share. Each family includes them once, with its
+// own compiler flags, so everything here has internal linkage and calls no inline function of the
+// standard library: the linker could otherwise hand wide instructions to another family's callers.
+//
+// A family supplies a struct V derived from Vectors<bytes>, with
+//   Widen(bytes, parts)             16 codes to int32 vectors
+//   Narrow(parts, zero_point)       floats in [-zero_point, 255 - zero_point] to 16 codes
+//   WidenToWords(codes)             a vector of int16 from as many codes in memory
+// and one or two "dot" structs (see gemm.h).
+#ifndef TF_OPS_CORE_SIMD_VECTOR_H_
+#define TF_OPS_CORE_SIMD_VECTOR_H_
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "tf_ops/core/activations.h"
+#include "tf_ops/core/family.h"
+
+#define OCTET_UNROLL _Pragma("GCC unroll 36")
+
+namespace octet {
+namespace {
+
+// Kernels walk the channels in units of 16: one 128-bit vector of codes.
+constexpr int kUnit = 16;
+typedef uint8_t Unit __attribute__((vector_size(kUnit)));
+
+template <class T, int kBytes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kBytes)));
+};
+
+template <int kSize>
+struct Vectors {
+  using Float = typename VectorOf<float, kSize>::type;
+  using Int = typename VectorOf<int32_t, kSize>::type;
+  using Uint = typename VectorOf<uint32_t, kSize>::type;
+  using Words = typename VectorOf<int16_t, kSize>::type;
+  using Bytes = typename VectorOf<uint8_t, kSize>::type;
+  static constexpr int kBytes = kSize;
+  static constexpr int kLanes = kSize / 4;
+  static constexpr int kParts = kUnit / kLanes;  // vectors of 32-bit lanes in a unit
+};
+
+template <class T>
+struct __attribute__((packed, may_alias)) Unaligned {
+  T value;
+};
+
+template <class T>
+OCTET_INLINE T Load(const void* from) {
+  return static_cast<const Unaligned<T>*>(from)->value;
+}
+
+template <class T>
+OCTET_INLINE void Store(void* to, T value) {
+  static_cast<Unaligned<T>*>(to)->value = value;
+}
+
+// The same for the first `bytes` bytes only; the others load as zero.
+template <class T>
+OCTET_INLINE T LoadFirst(const void* from, int64_t bytes) {
+  if (bytes >= int64_t{sizeof(T)}) return Load<T>(from);
+  if constexpr (sizeof(T) == kUnit) {
+    if (bytes == 8) return BitCast<T>(VectorOf<uint64_t, kUnit>::type{Load<uint64_t>(from), 0});
+  }
+  T value = {};
+  if (bytes > 0) memcpy(&value, from, bytes);
+  return value;
+}
+
+template <class T>
+OCTET_INLINE void StoreFirst(void* to, T value, int64_t bytes) {
+  if (bytes >= int64_t{sizeof(T)}) return Store(to, value);
+  if constexpr (sizeof(T) == kUnit) {
+    if (bytes == 8) return Store(to, BitCast<VectorOf<uint64_t, kUnit>::type>(value)[0]);
+  }
+  const T copy = value;
+  if (bytes > 0) memcpy(to, &copy, bytes);
+}
+
+// Subtracting zero keeps the sign of a float zero, where adding would not.
+template <class T, class Scalar>
+OCTET_INLINE T Splat(Scalar scalar) {
+  return scalar - T{};
+}
+
+// Both give `b` if either is NaN, as the x86 instructions do.
+template <class T>
+OCTET_INLINE T Min(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+OCTET_INLINE T Max(T a, T b) {
+  return b < a ? a : b;
+}
+
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
+// Calls f(Constant<n>()) for an `n` in 1..kMax that is known only at run time.
+template <int kMax, class F>
+OCTET_INLINE void WithConstant(int64_t n, F f) {
+  if constexpr (kMax > 1) {
+    if (n < kMax) return WithConstant<kMax - 1>(n, f);
+  }
+  f(Constant<kMax>());
+}
+
+// Calls f(first channel, count) for each unit. The count is a Constant for whole and half units.
+template <class F>
+OCTET_INLINE void ForEachUnit(int64_t channels, F f) {
+  int64_t c = 0;
+  for (; c + kUnit <= channels; c += kUnit) f(c, Constant<kUnit>());
+  if (channels - c == kUnit / 2) {
+    f(c, Constant<kUnit / 2>());
+  } else if (c < channels) {
+    f(c, static_cast<int>(channels - c));
+  }
+}
+
+}  // namespace
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_SIMD_VECTOR_H_

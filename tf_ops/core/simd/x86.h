@@ -1,0 +1,101 @@
+// What the x86 families share. With OCTET_SIMDE their intrinsics are emulated, so that tests can
+// run a family on a CPU that lacks it.
+#ifndef TF_OPS_CORE_SIMD_X86_H_
+#define TF_OPS_CORE_SIMD_X86_H_
+
+#ifdef OCTET_SIMDE
+#include "tests/core/simde.h"
+#else
+// GCC 12 warns of the undefined vectors inside its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
+#include "tf_ops/core/simd/vector.h"
+
+namespace octet {
+namespace {
+
+// A 256-entry table through pshufb, which reads 16 entries and gives 0 for a negative index.
+// Code 16 h + l of one half of the table picks entry l from rows 0 to h, as the index falls by 16
+// a row. Each row holds its difference from the one before, so the picks telescope to row h.
+template <class V>
+class ShuffleTable {
+ public:
+  using Bytes = typename V::Bytes;
+
+  explicit ShuffleTable(const uint8_t* codes) {
+    for (int row = 0; row < 16; ++row) {
+      const Unit before = row % 8 ? Load<Unit>(codes + 16 * (row - 1)) : Unit{};
+      rows_[row] = V::Repeat(Load<Unit>(codes + 16 * row) ^ before);
+    }
+  }
+
+  Bytes operator()(Bytes x) const {
+    Bytes low = x, high = x ^ 0x80, result = {};
+    OCTET_UNROLL
+    for (int row = 0; row < 8; ++row) {
+      result ^= V::Shuffle(rows_[row], low) ^ V::Shuffle(rows_[row + 8], high);
+      low = V::Subtract16Saturating(low);
+      high = V::Subtract16Saturating(high);
+    }
+    return result;
+  }
+
+ private:
+  Bytes rows_[16];
+};
+
+struct Ymm : Vectors<32> {
+  using Table = ShuffleTable<Ymm>;
+
+  OCTET_INLINE void Widen(Unit codes, Int* parts) {
+    const auto both = BitCast<__m128i>(codes);
+    parts[0] = BitCast<Int>(_mm256_cvtepu8_epi32(both));
+    parts[1] = BitCast<Int>(_mm256_cvtepu8_epi32(_mm_unpackhi_epi64(both, both)));
+  }
+
+  OCTET_INLINE Unit Narrow(const Float* parts, int zero_point) {
+    const __m256i words = _mm256_packs_epi32(_mm256_cvtps_epi32(BitCast<__m256>(parts[0])),
+                                             _mm256_cvtps_epi32(BitCast<__m256>(parts[1])));
+    const __m256i codes = _mm256_add_epi16(words, _mm256_set1_epi16(zero_point));
+    const __m128i bytes =
+        _mm_packus_epi16(_mm256_castsi256_si128(codes), _mm256_extracti128_si256(codes, 1));
+    return BitCast<Unit>(_mm_shuffle_epi32(bytes, 0xd8));  // packs works within 128-bit halves
+  }
+
+  OCTET_INLINE Words WidenToWords(const uint8_t* codes) {
+    return BitCast<Words>(_mm256_cvtepu8_epi16(BitCast<__m128i>(Load<Unit>(codes))));
+  }
+
+  OCTET_INLINE Bytes Repeat(Unit unit) {
+    return BitCast<Bytes>(_mm256_broadcastsi128_si256(BitCast<__m128i>(unit)));
+  }
+
+  OCTET_INLINE Bytes Shuffle(Bytes table, Bytes index) {
+    return BitCast<Bytes>(_mm256_shuffle_epi8(BitCast<__m256i>(table), BitCast<__m256i>(index)));
+  }
+
+  OCTET_INLINE Bytes Subtract16Saturating(Bytes x) {
+    return BitCast<Bytes>(_mm256_subs_epi8(BitCast<__m256i>(x), _mm256_set1_epi8(16)));
+  }
+};
+
+// The pairs (a[c], b[c]) of channels 0 to 7, or 8 to 15, with each code widened to int16.
+OCTET_INLINE __m256i LowPairs(Unit a, Unit b) {
+  return _mm256_cvtepu8_epi16(_mm_unpacklo_epi8(BitCast<__m128i>(a), BitCast<__m128i>(b)));
+}
+
+OCTET_INLINE __m256i HighPairs(Unit a, Unit b) {
+  return _mm256_cvtepu8_epi16(_mm_unpackhi_epi8(BitCast<__m128i>(a), BitCast<__m128i>(b)));
+}
+
+}  // namespace
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_SIMD_X86_H_

@@ -1,0 +1,80 @@
+// Runs the model ops on the CPU core.
+#include "tf_ops/core/conv.h"
+#include "tf_ops/core/elementwise.h"
+#include "tf_ops/core/pooling.h"
+#include "tf_ops/kernels/model_kernels.h"
+
+namespace octet {
+namespace {
+
+struct Cpu {
+  using Filter = octet::Filter;
+
+  // Whether the kernels may read the values of their inputs, to check them.
+  static constexpr bool kHostMemory = true;
+
+  static absl::StatusOr<std::unique_ptr<Filter>> Pack(OpKernelContext*, const FilterShape& shape,
+                                                      const Tensor& weights) {
+    auto filter =
+        std::make_unique<Filter>(ActiveFamily(), shape, static_cast<const int8_t*>(weights.data()));
+    if (const int64_t channel = filter->overflowing_channel(); channel >= 0) {
+      return Invalid("the sum of output channel ", channel,
+                     " could overflow int32: 255 * sum(abs(weights)) must be below 2^31");
+    }
+    return filter;
+  }
+
+  static absl::Status Convolve(OpKernelContext* context, const Window& window, const Operand& x,
+                               const Filter& filter, const Epilogue& epilogue, void* out) {
+    octet::Convolve(TfPool(context), window, x, filter, epilogue, out);
+    return absl::OkStatus();
+  }
+
+  static absl::Status MaxPool(OpKernelContext* context, const Window& window, const uint8_t* x,
+                              uint8_t padding_code, uint8_t* out) {
+    octet::MaxPool(ActiveFamily(), TfPool(context), window, x, padding_code, out);
+    return absl::OkStatus();
+  }
+
+  static absl::Status AveragePool(OpKernelContext* context, const Window& window, const Operand& x,
+                                  bool count_padding, const Epilogue& epilogue, void* out) {
+    octet::AveragePool(ActiveFamily(), TfPool(context), window, x, count_padding, epilogue, out);
+    return absl::OkStatus();
+  }
+
+  static absl::Status Add(OpKernelContext* context, const Broadcast& shape, const Operand& x,
+                          const Epilogue& epilogue, void* out) {
+    octet::Add(ActiveFamily(), TfPool(context), shape, x, epilogue, out);
+    return absl::OkStatus();
+  }
+
+  static absl::Status Multiply(OpKernelContext* context, const Broadcast& shape, const Operand& x,
+                               const Operand& y, const Epilogue& epilogue, void* out) {
+    octet::Multiply(ActiveFamily(), TfPool(context), shape, x, y, epilogue, out);
+    return absl::OkStatus();
+  }
+
+  static absl::Status Quantize(OpKernelContext* context, int64_t count, int64_t channels,
+                               const float* x, PerChannel step, int zero_point, uint8_t* out) {
+    const bool valid =
+        octet::Quantize(ActiveFamily(), TfPool(context), count, channels, x, step, zero_point, out);
+    return valid ? absl::OkStatus() : Invalid("x holds NaN, which has no int8 form");
+  }
+
+  static absl::Status Dequantize(OpKernelContext* context, int64_t count, int64_t channels,
+                                 const Operand& x, PerChannel step, float* out) {
+    octet::Dequantize(ActiveFamily(), TfPool(context), count, channels, x, step, out);
+    return absl::OkStatus();
+  }
+
+  static absl::Status Lookup(OpKernelContext* context, int64_t count, const uint8_t* x,
+                             const uint8_t* table, uint8_t* out) {
+    octet::Lookup(ActiveFamily(), TfPool(context), count, x, table, out);
+    return absl::OkStatus();
+  }
+};
+
+OCTET_REGISTER_MODEL_KERNELS(tensorflow::DEVICE_CPU, Cpu);
+
+}  // namespace
+}  // namespace octet

@@ -1,0 +1,174 @@
+// The model ops of docs/model-ops.md. Saved models outlive releases, so a signature here may gain
+// an attribute with a default, and change in no other way.
+#include "tensorflow/core/framework/common_shape_fns.h"
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/shape_inference.h"
+#include "tf_ops/ops/window_attrs.h"
+
+namespace octet {
+namespace {
+
+using tensorflow::shape_inference::DimensionHandle;
+using tensorflow::shape_inference::InferenceContext;
+using tensorflow::shape_inference::ShapeHandle;
+
+// An unknown size is -1.
+absl::Status SetImageShape(InferenceContext* c, const WindowAttrs& attrs, ShapeHandle x,
+                           const std::vector<int64_t>& kernel, DimensionHandle channels) {
+  DimensionHandle sides[2] = {c->UnknownDim(), c->UnknownDim()};
+  for (int i = 0; i < 2; ++i) {
+    const int64_t input = c->Value(c->Dim(x, 1 + i));
+    if (input < 0 || kernel[i] < 0) continue;
+    Axis axis;
+    TF_RETURN_IF_ERROR(attrs.Slide(i, input, kernel[i], &axis));
+    sides[i] = c->MakeDim(axis.output);
+  }
+  c->set_output(0, c->MakeShape({c->Dim(x, 0), sides[0], sides[1], channels}));
+  return absl::OkStatus();
+}
+
+template <bool kDepthwise>
+absl::Status ConvShape(InferenceContext* c) {
+  WindowAttrs attrs;
+  ShapeHandle x, filter;
+  TF_RETURN_IF_ERROR(attrs.Read(c, WindowAttrs::kConvolution));
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 4, &x));
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(1), 4, &filter));
+  DimensionHandle inputs = c->Dim(filter, 2), outputs = c->Dim(filter, 3);
+  const int64_t channels = c->Value(c->Dim(x, 3));
+  if (kDepthwise) {
+    TF_RETURN_IF_ERROR(c->Merge(inputs, c->Dim(x, 3), &inputs));
+    TF_RETURN_IF_ERROR(c->Multiply(inputs, outputs, &outputs));
+  } else if (channels >= 0 && c->Value(inputs) > 0 && channels % c->Value(inputs)) {
+    return Invalid("x has ", channels, " channels, which is no multiple of the filter's ",
+                   c->Value(inputs), " inputs");
+  }
+  return SetImageShape(c, attrs, x, {c->Value(c->Dim(filter, 0)), c->Value(c->Dim(filter, 1))},
+                       outputs);
+}
+
+absl::Status PoolShape(InferenceContext* c) {
+  WindowAttrs attrs;
+  ShapeHandle x;
+  TF_RETURN_IF_ERROR(attrs.Read(c, WindowAttrs::kPooling));
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 4, &x));
+  return SetImageShape(c, attrs, x, attrs.ksize, c->Dim(x, 3));
+}
+
+absl::Status GlobalPoolShape(InferenceContext* c) {
+  ShapeHandle x;
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 4, &x));
+  c->set_output(0, c->Matrix(c->Dim(x, 0), c->Dim(x, 3)));
+  return absl::OkStatus();
+}
+
+absl::Status MatMulShape(InferenceContext* c) {
+  ShapeHandle x, weights, output;
+  DimensionHandle depth;
+  TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(0), 1, &x));
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(1), 2, &weights));
+  TF_RETURN_IF_ERROR(c->Merge(c->Dim(x, -1), c->Dim(weights, 0), &depth));
+  TF_RETURN_IF_ERROR(c->ReplaceDim(x, -1, c->Dim(weights, 1), &output));
+  c->set_output(0, output);
+  return absl::OkStatus();
+}
+
+absl::Status AddShape(InferenceContext* c) {
+  std::vector<ShapeHandle> residual;
+  TF_RETURN_IF_ERROR(c->input("residual", &residual));
+  if (residual.empty()) return tensorflow::shape_inference::UnchangedShape(c);
+  ShapeHandle output;
+  TF_RETURN_IF_ERROR(tensorflow::shape_inference::BroadcastBinaryOpOutputShapeFnHelper(
+      c, c->input(0), residual[0], /*incompatible_shape_error=*/true, &output));
+  c->set_output(0, output);
+  return absl::OkStatus();
+}
+
+// clang-format off
+#define OCTET_WINDOW                                          \
+  Attr("strides: list(int) = [1, 1]")                         \
+  .Attr("padding: {'VALID', 'SAME', 'EXPLICIT'} = 'VALID'")   \
+  .Attr("explicit_paddings: list(int) = []")
+
+#define OCTET_EPILOGUE                                                                       \
+  Input("scale: float")                                                                      \
+  .Input("bias: float")                                                                      \
+  .Input("residual: Tresidual")                                                              \
+  .Input("residual_scale: float")                                                            \
+  .Input("activation_scale: float")                                                          \
+  .Output("output: out_type")                                                                \
+  .Attr("Tresidual: list({uint8, float}) >= 0")                                              \
+  .Attr("out_type: {uint8, float} = DT_UINT8")                                               \
+  .Attr("input_zero_point: int = 0")                                                         \
+  .Attr("residual_zero_point: int = 0")                                                      \
+  .Attr("output_zero_point: int = 0")                                                        \
+  .Attr("activation: {'none', 'leaky_relu', 'hard_swish', 'hard_sigmoid', 'sigmoid', "       \
+        "'swish', 'tanh', 'gelu', 'gelu_tanh'} = 'none'")                                    \
+  .Attr("alpha: float = 0")                                                                  \
+  .Attr("output_min: float = -inf")                                                          \
+  .Attr("output_max: float = inf")
+// clang-format on
+
+REGISTER_OP("OctetQuantize")
+    .Input("x: float")
+    .Input("step: float")
+    .Output("output: uint8")
+    .Attr("zero_point: int = 0")
+    .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
+
+REGISTER_OP("OctetDequantize")
+    .Input("x: uint8")
+    .Input("step: float")
+    .Output("output: float")
+    .Attr("zero_point: int = 0")
+    .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
+
+REGISTER_OP("OctetLookup")
+    .Input("x: uint8")
+    .Input("table: uint8")
+    .Output("output: uint8")
+    .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
+
+REGISTER_OP("OctetMaxPool")
+    .Input("x: uint8")
+    .Output("output: uint8")
+    .Attr("ksize: list(int)")
+    .OCTET_WINDOW.Attr("padding_code: int = 0")
+    .SetShapeFn(PoolShape);
+
+REGISTER_OP("OctetConv2D")
+    .Input("x: uint8")
+    .Input("filter: int8")
+    .OCTET_EPILOGUE.OCTET_WINDOW.Attr("dilations: list(int) = [1, 1]")
+    .SetShapeFn(ConvShape<false>);
+
+REGISTER_OP("OctetDepthwiseConv2D")
+    .Input("x: uint8")
+    .Input("filter: int8")
+    .OCTET_EPILOGUE.OCTET_WINDOW.Attr("dilations: list(int) = [1, 1]")
+    .SetShapeFn(ConvShape<true>);
+
+REGISTER_OP("OctetMatMul")
+    .Input("x: uint8")
+    .Input("weights: int8")
+    .OCTET_EPILOGUE.SetShapeFn(MatMulShape);
+
+REGISTER_OP("OctetAdd").Input("x: uint8").OCTET_EPILOGUE.SetShapeFn(AddShape);
+
+REGISTER_OP("OctetMul")
+    .Input("x: uint8")
+    .Input("y: Ty")
+    .OCTET_EPILOGUE.Attr("Ty: {uint8, float}")
+    .Attr("y_zero_point: int = 0")
+    .SetShapeFn(tensorflow::shape_inference::BroadcastBinaryOpShapeFn);
+
+REGISTER_OP("OctetAvgPool")
+    .Input("x: uint8")
+    .Attr("ksize: list(int)")
+    .OCTET_EPILOGUE.OCTET_WINDOW.Attr("count_padding: bool = false")
+    .SetShapeFn(PoolShape);
+
+REGISTER_OP("OctetGlobalAvgPool").Input("x: uint8").OCTET_EPILOGUE.SetShapeFn(GlobalPoolShape);
+
+}  // namespace
+}  // namespace octet

@@ -1,6 +1,8 @@
 """int8 models that are still TensorFlow models."""
 
 from tf_octet import layers, raw_ops
+from tf_octet.conversion.quantize import quantize
+from tf_octet.model.quantized import load
 from tf_octet.ops import Ops, Scope, operator
 from tf_octet.ops import library as _library
 from tf_octet.ops.library import isa, library_path
@@ -12,7 +14,9 @@ __all__ = [
     "isa",
     "layers",
     "library_path",
+    "load",
     "operator",
+    "quantize",
     "raw_ops",
     "replace_stock_ops",
 ]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tf_octet.calibration import samples
 from tf_octet.conversion.assemble import assemble
 from tf_octet.conversion.prepare import prepare
 from tf_octet.model.quantized import QuantizedModel
-from tf_octet.passes import choose
-from tf_octet.report import build_report
+from tf_octet.passes import budget, choose
+from tf_octet.report import Report, build_report
 
 
 def quantize(
@@ -21,6 +21,9 @@ def quantize(
     keep_float: str | Iterable[str] = (),
     max_samples: int = 256,
     fast: bool = False,
+    min_sqnr: float | None = None,
+    metric: Callable[[QuantizedModel], float] | None = None,
+    max_drop: float | None = None,
     progress: bool = False,
 ) -> QuantizedModel:
     """Converts a float model to int8. The float model is left as it was.
@@ -33,19 +36,31 @@ def quantize(
         keep_float: Layer names, Keras layer classes, op types or globs of them, to leave in float.
         max_samples: Reading stops after this many samples, so `data` may be endless.
         fast: Skips the costly steps of calibration, at some loss of accuracy.
+        min_sqnr: A budget in dB. Layers return to float until every output reaches it on `data`.
+        metric: A budget of your own, with `max_drop`. It gets a model of the kind that `quantize`
+            returns, and gives a score of which more is better.
+        max_drop: How far the metric may fall below its score for the float model.
         progress: Shows progress bars.
 
     Raises:
-        ValueError: The data is empty or does not fit, or a pattern matches nothing.
+        ValueError: The data is empty or does not fit, a pattern matches nothing, or the budget
+            leaves no layer in int8.
         TypeError: `model` is none of the above.
         FileNotFoundError: There is no model at the path.
     """
     if not isinstance(max_samples, numbers.Integral) or max_samples < 1:
         raise ValueError(f"max_samples must be a positive integer, not {max_samples!r}.")
+    wanted = budget.Budget(min_sqnr, metric, max_drop)
     patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float or ())
     prepared = prepare(model, data, patterns, max_samples)
     graph, batches = prepared.graph, prepared.batches
     effort = choose.FAST if fast else choose.FULL
-    plan = choose.Planner(graph, batches, effort, progress).plan()
+    planner = choose.Planner(graph, batches, effort, progress)
+    outcome = None
+    if wanted:
+        outcome = budget.meet(wanted, planner, batches, lambda p: assemble(prepared, p, Report()))
+    plan = outcome.plan if outcome else planner.plan()
     measured = samples.spread(batches, effort.probed_samples)
-    return assemble(prepared, plan, build_report(graph, plan, measured, progress=progress))
+    notes = planner.statistics.notes()
+    report = build_report(graph, plan, measured, notes=notes, budget=outcome, progress=progress)
+    return assemble(prepared, plan, report)

@@ -1,0 +1,1 @@
+"""Reads calibration data, measures the float model on it, and chooses ranges."""

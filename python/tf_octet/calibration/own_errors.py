@@ -1,0 +1,102 @@
+"""What each int8 node does wrong by itself, and what that costs at the outputs.
+
+A node is charged for rounding its inputs and its weights, since those are the errors that go away
+when it returns to float. The rounding of its result is charged to the nodes that read it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.calibration import samples
+from tf_octet.calibration.fidelity import Sqnr
+from tf_octet.calibration.sensitivity import Probe
+from tf_octet.graph.ir import Array, Node
+from tf_octet.graph.nodes import Fused, Lookup, Weighted
+from tf_octet.graph.plan import Encoding, Plan
+
+
+@dataclasses.dataclass
+class OwnError:
+    """Sums for one node.
+
+    Attributes:
+        sqnr: Of its result, when it alone runs in int8.
+        cost: The squared output error that it causes, to first order.
+        inputs: The number of values in its first input.
+        clipped: How many of them lie outside the range.
+        clipping_noise: The squared error of those.
+        input_noise: The squared error of all of them.
+    """
+
+    sqnr: Sqnr = dataclasses.field(default_factory=Sqnr)
+    cost: float = 0.0
+    inputs: int = 0
+    clipped: int = 0
+    clipping_noise: float = 0.0
+    input_noise: float = 0.0
+
+
+class OwnErrors:
+    """Gathers the error of every int8 node that computes, as opposed to moving codes."""
+
+    def __init__(self, plan: Plan, nodes: list[Node]) -> None:
+        self._plan = plan
+        self.by_node: dict[Node, OwnError] = {
+            node: OwnError()
+            for node in nodes
+            if node in plan.placement.int8 and isinstance(node, Fused | Lookup)
+        }
+
+    def add(self, probe: Probe, count: int) -> None:
+        """Takes a probe of a batch of `count` samples."""
+        node = probe.producer
+        if node is None or node not in self.by_node:
+            return
+        own = self.by_node[node]
+        result = self._alone(node, probe.inputs, own)
+        own.sqnr.add(probe.value, result)
+        # Errors add up over a channel's positions, as a shifted mean does. Squaring each channel's
+        # sum, not the total, gives a steadier estimate.
+        effect = samples.by_sample(probe.tensor, probe.gradient * (result - probe.value), count)
+        own.cost += float(np.square(np.nan_to_num(effect.sum(1)), dtype=np.float64).sum())
+
+    def shares(self) -> dict[Node, float]:
+        """Each node's part of the output error."""
+        total = sum(own.cost for own in self.by_node.values()) or 1.0
+        return {node: own.cost / total for node, own in self.by_node.items()}
+
+    def _alone(self, node: Node, inputs: list[tf.Tensor], own: OwnError) -> tf.Tensor:
+        encodings, unrounded = self._plan.encodings, self._plan.placement.unrounded
+        encoding = encodings[node.inputs[0]]
+        codes = _codes(inputs[0], encoding)
+        _count_clipping(np.asarray(inputs[0] / encoding.step - codes), own)
+        others = [
+            _codes(value, encodings[tensor]) * encodings[tensor].step
+            if tensor in encodings and tensor not in unrounded
+            else value
+            for tensor, value in zip(node.inputs[1:], inputs[1:], strict=True)
+        ]
+        if not isinstance(node, Weighted):
+            return node.compute(codes * encoding.step, *others)[0]
+        weights = self._plan.weights[node]
+        sums = node.linear(codes, weights.codes.astype(np.float32))
+        return node.finish(sums * weights.step + weights.bias, *others)
+
+
+def _codes(value: tf.Tensor, encoding: Encoding) -> tf.Tensor:
+    """The codes less the zero point, as floats."""
+    rounded = tf.math.rint(value / encoding.step)
+    return tf.clip_by_value(rounded, -encoding.zero_point, 255 - encoding.zero_point)
+
+
+def _count_clipping(error_in_steps: Array, own: OwnError) -> None:
+    squares = np.square(error_in_steps)
+    clipped = squares[squares > 0.25]
+    own.inputs += squares.size
+    own.clipped += clipped.size
+    own.clipping_noise += float(clipped.sum())
+    own.input_noise += float(squares.sum())

@@ -1,0 +1,93 @@
+"""Runs the float model over the data, and keeps what choosing a plan needs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.calibration import samples
+from tf_octet.calibration.moments import LayerInputs
+from tf_octet.calibration.peaks import ROWS, Peaks, outlier_row
+from tf_octet.calibration.sensitivity import Sensitivity, probes
+from tf_octet.graph import export
+from tf_octet.graph.ir import Graph, Node, Tensor
+from tf_octet.graph.nodes import Weighted
+
+# The moments of a layer come from about this many patches, and from some of every sample.
+_PATCHES = 6144
+_FEWEST_PATCHES_PER_SAMPLE = 4
+
+
+@dataclasses.dataclass
+class Statistics:
+    """What the float model did on the data. Its size does not grow with the data.
+
+    Attributes:
+        samples: The number of samples.
+        peaks: For each float32 tensor that an int8 node touches.
+        sensitivity: For the same tensors.
+        layer_inputs: For each weighted int8 node.
+        outlier: A row of the peaks that ranges should ignore.
+    """
+
+    samples: int
+    peaks: dict[Tensor, Peaks]
+    sensitivity: dict[Tensor, Sensitivity]
+    layer_inputs: dict[Weighted, LayerInputs]
+    outlier: int | None = None
+
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know about the data."""
+        if self.outlier is None:
+            return ()
+        suspects = ", ".join(map(str, range(self.outlier, self.samples, ROWS)))
+        which = "One of the samples" if "," in suspects else "Sample"
+        return (f"{which} {suspects} dwarfs all others, so the ranges ignore it. Check the data.",)
+
+
+def collect(
+    graph: Graph,
+    nodes: frozenset[Node],
+    batches: Sequence[samples.Batch],
+    *,
+    probed_samples: int,
+    covariance: bool,
+    progress: bool,
+) -> Statistics:
+    """Measures what `nodes` read and write."""
+    ordered = [node for node in graph.nodes if node in nodes]
+    tensors = [t for node in ordered for t in node.inputs + node.outputs if t.dtype == tf.float32]
+    total = sum(map(samples.size, batches))
+    patches = max(_PATCHES // total, _FEWEST_PATCHES_PER_SAMPLE)
+    statistics = Statistics(
+        total,
+        {tensor: Peaks(total, tensor.channels or 1) for tensor in tensors},
+        {tensor: Sensitivity(tensor.channels or 1) for tensor in tensors},
+        {n: LayerInputs(n, patches, covariance) for n in ordered if isinstance(n, Weighted)},
+    )
+    first = 0
+    for batch in samples.shown(batches, "Calibrating", progress):
+        _observe(graph, batch, first, statistics)
+        first += samples.size(batch)
+    statistics.outlier = outlier_row(statistics.peaks.values())
+    random = np.random.default_rng(0)
+    for batch in samples.shown(samples.spread(batches, probed_samples), "Probing", progress):
+        for probe in probes(graph, batch, random):
+            if probe.tensor in statistics.sensitivity:
+                statistics.sensitivity[probe.tensor].add(probe, samples.size(batch))
+    return statistics
+
+
+def _observe(graph: Graph, batch: samples.Batch, first: int, statistics: Statistics) -> None:
+    count = samples.size(batch)
+    unseen = dict(statistics.peaks)
+    for node, inputs, outputs in export.steps(graph, batch):
+        for tensor, value in zip(node.inputs + node.outputs, inputs + outputs, strict=True):
+            if peaks := unseen.pop(tensor, None):
+                peaks.add(samples.by_sample(tensor, value, count), first, count)
+        if isinstance(node, Weighted) and node in statistics.layer_inputs:
+            shape = tuple(outputs[0].shape)
+            statistics.layer_inputs[node].add(np.asarray(inputs[0]), shape, first, count)

@@ -1,0 +1,64 @@
+"""Says what to try for the worst layers, and what else the user should know."""
+
+from __future__ import annotations
+
+import collections
+import glob
+import json
+import math
+from collections.abc import Iterable
+
+from tf_octet.calibration.own_errors import OwnError
+from tf_octet.graph.ir import Node
+from tf_octet.graph.plan import Placement
+from tf_octet.passes.budget import Outcome
+from tf_octet.report.rows import Row
+
+# About how many int8 multiply-adds take the time of a float one.
+_FLOAT_PRICE = 4
+_LARGEST_STATED_GAIN_DB = 20
+_MOST_KINDS = 8
+
+
+def for_row(row: Row, own: OwnError, all_multiply_adds: int) -> str:
+    gain = -10 * math.log10(max(1 - row.error_share, 1e-9))
+    amount = "over 20" if gain > _LARGEST_STATED_GAIN_DB else f"about {gain:.1f}"
+    pattern = json.dumps(glob.escape(row.name), ensure_ascii=False)
+    work = row.multiply_adds / max(all_multiply_adds, 1)
+    advice = f"keep_float=[{pattern}] gains {amount} dB for {work:.1%} of the multiply-adds."
+    if own.clipping_noise > own.input_noise / 2:
+        return f"Its input is clipped: check the data for outliers, or give more of it. {advice}"
+    return advice
+
+
+def on_budget(outcome: Outcome, int8_fraction: float) -> str:
+    scores = ", and ".join(
+        f"the {name} is {score:.4g}{' dB' * (name == 'SQNR')} against a least of {least:.4g}"
+        for name, least, score in outcome.scores
+    )
+    if not outcome.moved:
+        return f"The budget holds with no weighted layer returned to float: {scores}."
+
+    def time(fraction: float) -> float:
+        return fraction + _FLOAT_PRICE * (1 - fraction)
+
+    slowdown = time(int8_fraction) / time(int8_fraction + outcome.moved)
+    return (
+        f"The budget holds: {scores}. It returned {outcome.moved:.1%} of the multiply-adds to "
+        f"float, which makes the model an estimated {slowdown:.2f} times as slow."
+    )
+
+
+def on_float_ops(nodes: Iterable[Node], placement: Placement) -> list[str]:
+    """Counts the float ops that have no row, leaving out arithmetic on shapes."""
+    kinds = collections.Counter(
+        (node.kind, placement.reasons[node])
+        for node in nodes
+        if node not in placement.int8 and any(t.dtype.is_floating for t in node.outputs)
+    )
+    notes = [
+        f"{count} {kind} {'op stays' if count == 1 else 'ops stay'} float: {reason}."
+        for (kind, reason), count in kinds.most_common(_MOST_KINDS)
+    ]
+    others = sum(count for _, count in kinds.most_common()[_MOST_KINDS:])
+    return [*notes, f"Other float ops: {others}."] if others else notes

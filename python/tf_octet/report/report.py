@@ -1,0 +1,55 @@
+"""The report that users hold."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tf_octet.report import page, summaries, text
+from tf_octet.report.rows import Contents, Row
+
+
+class Report(Contents):
+    """What is int8, what stayed float and why, and where the error comes from."""
+
+    def __str__(self) -> str:
+        return text.as_text(self)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return page.fragment(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns what `write_json` writes."""
+        return {"int8_fraction": self.int8_fraction, **dataclasses.asdict(self)}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Report:
+        """Reads the result of `to_dict` or the content of a JSON report."""
+        try:
+            rows = (_row(row) for row in saved["rows"])
+            return cls(tuple(rows), saved["sqnr"], saved["samples"], tuple(saved["notes"]))
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"This is not a tf-octet report: {error!r}.") from None
+
+    def write_json(self, path: str | os.PathLike[str]) -> None:
+        """Writes every figure of the report as JSON."""
+        Path(path).write_text(json.dumps(self.to_dict(), indent=1) + "\n", encoding="utf-8")
+
+    def write_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes one page with plots, which needs no other file and no network."""
+        Path(path).write_text(page.document(self), encoding="utf-8")
+
+    def write_tensorboard(self, logdir: str | os.PathLike[str], step: int = 0) -> None:
+        """Adds an event file with each layer's range, histogram and errors to `logdir`."""
+        summaries.write(self, os.fspath(logdir), step)
+
+
+def _row(saved: Mapping[str, Any]) -> Row:
+    fields = {field.name: saved[field.name] for field in dataclasses.fields(Row)}
+    return Row(**{**fields, "histogram": tuple(fields["histogram"])})

@@ -1,0 +1,201 @@
+// Seeded cases for the core's functions, aimed at the edges of vectors, tiles and number ranges.
+#ifndef TESTS_CORE_CASES_H_
+#define TESTS_CORE_CASES_H_
+
+#include <cmath>
+#include <cstring>
+#include <initializer_list>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tests/core/guarded.h"
+#include "tf_ops/core/window.h"
+
+namespace octet::test {
+
+// Makes one case's inputs, and owns them.
+class Case {
+ public:
+  explicit Case(uint32_t seed) : random_(seed) {}
+
+  int64_t Int(int64_t low, int64_t high) { return low + random_() % (high - low + 1); }
+  bool Chance(int percent) { return Int(0, 99) < percent; }
+  int64_t OneOf(std::initializer_list<int64_t> values) {
+    return values.begin()[Int(0, values.size() - 1)];
+  }
+  float Real(float low, float high) { return low + (high - low) * (random_() >> 8) * 0x1p-24f; }
+  int ZeroPoint() { return OneOf({0, 0, 128, 255, Int(1, 254)}); }
+  int64_t Channels() {
+    return Chance(50) ? Int(1, 40)
+                      : OneOf({8, 16, 32, 48, 64, 80, 128, 144}) + OneOf({0, 0, -1, 1});
+  }
+
+  // Bytes that are random, or only the two extremes, or only one of them.
+  uint8_t* Bytes(int64_t count, uint8_t low = 0, uint8_t high = 255) {
+    uint8_t* const bytes = Keep(count);
+    const int64_t kind = Int(0, 9);
+    for (int64_t i = 0; i < count; ++i) {
+      bytes[i] = kind > 2 ? random_() : kind == 0 || (kind == 2 && random_() % 2) ? high : low;
+    }
+    return bytes;
+  }
+
+  int8_t* Weights(const FilterShape& s) {
+    return reinterpret_cast<int8_t*>(Bytes(s.height * s.width * s.inputs * s.outputs, 128, 127));
+  }
+
+  float* Floats(int64_t count, float low, float high) {
+    auto* const values = reinterpret_cast<float*>(Keep(4 * count));
+    for (int64_t i = 0; i < count; ++i) values[i] = Real(low, high);
+    return values;
+  }
+
+  PerChannel Parameter(int64_t channels, float low, float high) {
+    const int stride = Chance(80);
+    return {Floats(stride ? channels : 1, low, high), stride};
+  }
+
+  Operand Codes(int64_t count) { return {Bytes(count), Type::kUint8, ZeroPoint()}; }
+  Operand CodesOrFloats(int64_t count) {
+    return Chance(70) ? Codes(count) : Operand{Floats(count, -200, 200), Type::kFloat};
+  }
+
+  // For values of `t` of about `magnitude`, and a residual of `count` elements if any.
+  Epilogue MakeEpilogue(int64_t channels, int64_t count, float magnitude) {
+    Epilogue e;
+    e.activation = Chance(60) ? Activation::kNone : static_cast<Activation>(Int(1, 8));
+    e.alpha = Real(-0.5, 0.5);
+    const float range = e.activation == Activation::kNone ? 100 : 6;
+    e.scale = Parameter(channels, -range / magnitude, range / magnitude);
+    e.bias = Parameter(channels, -range, range);
+    if (Chance(10)) {  // every other value is a tie for the rounding
+      e.scale = {Floats(1, 0.5, 0.5), 0};
+      e.bias = {Floats(1, 1, 1), 0};
+    } else if (Chance(5)) {  // subnormals, or overflow to infinity
+      e.scale = Chance(50) ? Parameter(channels, 0, 1e-40f) : Parameter(channels, 1e37f, 1e38f);
+      e.bias = {Floats(1, 0, 0), 0};
+    }
+    e.residual_scale = Parameter(channels, -range / 200, range / 200);
+    e.activation_scale = Parameter(channels, 10, 100);
+    if (Chance(40)) e.residual = CodesOrFloats(count);
+    if (Chance(40)) e.min = Chance(50) ? 0 : Real(-300, 20);
+    if (Chance(30)) e.max = Real(20, 300);
+    e.type = Chance(60) ? Type::kUint8 : Type::kFloat;
+    e.zero_point = ZeroPoint();
+    return e;
+  }
+
+  Axis MakeAxis(int64_t kernel, int64_t stride, int64_t dilation, int64_t longest) {
+    const AxisRule rule{stride, dilation, Chance(50), OneOf({0, 0, 1, 4}), OneOf({0, 0, 1, 4})};
+    for (int64_t input = Int(0, longest);; ++input) {
+      const auto axis = Slide(rule, input, kernel);
+      if (axis && axis->output > 0) return *axis;
+    }
+  }
+
+  Window MakeWindow(int64_t channels, bool dilated) {
+    const auto axis = [&](int64_t longest) {
+      return MakeAxis(OneOf({1, 2, 3, 3, 5, 7}), OneOf({1, 1, 2, 2, 3, 9}),
+                      dilated ? OneOf({1, 1, 1, 2, 3}) : 1, longest);
+    };
+    return {Int(1, 2), axis(Chance(20) ? 32 : 8), axis(Chance(20) ? 62 : 10), channels};
+  }
+
+  // Gives the operands' element counts too.
+  Broadcast MakeBroadcast(int64_t* x_count, int64_t* y_count, int64_t* count) {
+    Broadcast shape;
+    shape.rank = Int(1, 4);
+    *x_count = *y_count = *count = 1;
+    for (int axis = shape.rank - 1; axis >= 0; --axis) {
+      const bool last = axis == shape.rank - 1;
+      shape.dims[axis] = !last ? Int(1, *count > 2000 ? 2 : 12) : Chance(5) ? 9001 : Channels();
+      const int64_t kind = Int(0, 5);
+      if (kind != 0) shape.x_strides[axis] = std::exchange(*x_count, *x_count * shape.dims[axis]);
+      if (kind != 1) shape.y_strides[axis] = std::exchange(*y_count, *y_count * shape.dims[axis]);
+      *count *= shape.dims[axis];
+    }
+    return shape;
+  }
+
+ private:
+  uint8_t* Keep(int64_t bytes) { return buffers_.emplace_back(bytes).data(); }
+
+  std::mt19937 random_;
+  std::vector<Guarded> buffers_;
+};
+
+struct ConvCase : Case {
+  explicit ConvCase(uint32_t seed) : Case(seed) {
+    const int64_t kind = seed % 6;
+    if (kind == 0) {  // depthwise
+      shape.groups = Channels();
+      shape.outputs = shape.groups * OneOf({1, 1, 1, 1, 2, 3});
+    } else if (kind == 1) {
+      shape.groups = OneOf({2, 3, 4, 8});
+      shape.inputs = Int(1, 9);
+      shape.outputs = shape.groups * Int(1, 18);
+    } else {
+      shape.inputs = kind == 2 ? Int(1, 6) : kind == 5 && Chance(20) ? Int(500, 1100) : Channels();
+      shape.outputs = kind == 2 ? Int(1, 40) : Channels();
+    }
+    const int64_t channels = shape.inputs * shape.groups;
+    if (kind < 3) {
+      window = MakeWindow(channels, true);
+    } else if (kind == 3) {  // what Winograd handles
+      window = {Int(1, 2), MakeAxis(3, 1, 1, 9), MakeAxis(3, 1, 1, channels < 20 ? 40 : 9),
+                channels};
+    } else if (kind == 4) {
+      window = {Int(1, 3), MakeAxis(1, Int(1, 2), 1, 6), MakeAxis(1, Int(1, 2), 1, 6), channels};
+    } else {
+      window = MatrixWindow(Chance(30) ? 1 : Int(2, 70), channels);
+    }
+    Fill();
+  }
+
+  ConvCase(uint32_t seed, const Window& given, int64_t outputs, int64_t groups = 1) : Case(seed) {
+    window = given;
+    shape = {1, 1, given.channels / groups, outputs, groups};
+    Fill();
+  }
+
+  int64_t count() const { return OutputPixels(window) * shape.outputs; }
+
+  Window window;
+  FilterShape shape;
+  Operand x;
+  int8_t* weights;
+  Epilogue epilogue;
+
+ private:
+  void Fill() {
+    shape.height = window.y.kernel;
+    shape.width = window.x.kernel;
+    x = Codes(window.batch * ImageBytes(window));
+    weights = Weights(shape);
+    epilogue = MakeEpilogue(shape.outputs, count(),
+                            8000 * std::sqrt(1.0f * shape.height * shape.width * shape.inputs));
+    if (Chance(20)) epilogue.type = Type::kInt32;
+  }
+};
+
+// Describes the first difference, or gives "". NaNs are equal whatever their payload.
+inline std::string Difference(Type type, const Guarded& expected, const Guarded& actual) {
+  const int64_t size = SizeOf(type);
+  for (int64_t i = 0; i < expected.size() / size; ++i) {
+    if (!std::memcmp(expected.data() + i * size, actual.data() + i * size, size)) continue;
+    const auto value = [&](const Guarded& b) -> double {
+      if (type == Type::kFloat) return b.data<float>()[i];
+      return type == Type::kUint8 ? b.data()[i] : b.data<int32_t>()[i];
+    };
+    if (std::isnan(value(expected)) && std::isnan(value(actual))) continue;
+    return "element " + std::to_string(i) + " is " + std::to_string(value(actual)) + ", not " +
+           std::to_string(value(expected));
+  }
+  return "";
+}
+
+}  // namespace octet::test
+
+#endif  // TESTS_CORE_CASES_H_

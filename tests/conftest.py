@@ -13,6 +13,15 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 ROOT = Path(__file__).resolve().parent.parent
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--graph-cases",
+        type=int,
+        default=40,
+        help="how many of each stock op's 500 cases also run in graphs and SavedModels",
+    )
+
+
 @pytest.fixture(scope="session")
 def run_python():
     """Runs code in a new process that can import tf_octet, and returns what it printed."""

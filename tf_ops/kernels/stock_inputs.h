@@ -10,6 +10,7 @@
 #include "tf_ops/core/affine_conv.h"
 #include "tf_ops/core/relu_x.h"
 #include "tf_ops/ops/stock_shapes.h"
+#include "tf_ops/ops/window_attrs.h"
 
 namespace octet::stock {
 
@@ -29,8 +30,8 @@ inline CodeType ToCodeType(tensorflow::DataType type) {
 }
 
 inline absl::Status BadRange(absl::string_view name, Range range, absl::string_view rule) {
-  return absl::InvalidArgumentError(absl::StrCat("[min_", name, ", max_", name, "] must ", rule,
-                                                 ", got [", range.min, ", ", range.max, "]"));
+  return Invalid("[min_", name, ", max_", name, "] must ", rule, ", got [", range.min, ", ",
+                 range.max, "]");
 }
 
 // Entry `index` of the range in inputs `min_at` and `min_at + 1`, for the codes in input
@@ -49,8 +50,7 @@ inline absl::StatusOr<ReluXPlan> ReadReluX(tensorflow::OpKernelContext* ctx) {
   TF_RETURN_IF_ERROR(CheckScalar("max_features", ctx->input(3).shape()));
   const float max_value = ctx->input(1).scalar<float>()();
   if (!(max_value >= 0)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("max_value must be at least 0, got ", max_value));
+    return Invalid("max_value must be at least 0, got ", max_value);
   }
   TF_ASSIGN_OR_RETURN(const Affine features, ReadAffine(ctx, "features", 0, 2));
   return PlanReluX(features, max_value, ToCodeType(ctx->expected_output_dtype(0)));
@@ -87,7 +87,7 @@ inline absl::StatusOr<tensorflow::Tensor*> AllocateConvOutput(tensorflow::OpKern
   TF_RETURN_IF_ERROR(tensorflow::TensorShape::BuildTensorShape(geometry.output_dims(), &shape));
   // Keeps sizes in bytes far from overflow.
   if (shape.num_elements() > kMaxExtent * kMaxExtent) {
-    return absl::InvalidArgumentError(absl::StrCat("output is too large: ", shape.DebugString()));
+    return Invalid("output is too large: ", shape.DebugString());
   }
   tensorflow::Tensor* output;
   TF_RETURN_IF_ERROR(ctx->allocate_output(0, shape, &output));
@@ -103,8 +103,7 @@ inline absl::Status WriteRanges(tensorflow::OpKernelContext* ctx,
   TF_RETURN_IF_ERROR(ctx->allocate_output(2, shape, &max));
   for (size_t i = 0; i < ranges.size(); ++i) {
     if (!ranges[i].valid()) {
-      return absl::InvalidArgumentError(
-          "the ranges are so wide that the output's overflows float32");
+      return Invalid("the ranges are so wide that the output's overflows float32");
     }
     min->flat<float>()(i) = ranges[i].min;
     max->flat<float>()(i) = ranges[i].max;

@@ -6,7 +6,7 @@
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/summary.pb.h"
 #include "tensorflow/core/platform/protobuf.h"
-#include "tensorflow/core/util/work_sharder.h"
+#include "tf_ops/kernels/kernel_util.h"
 #include "tf_ops/kernels/stock_inputs.h"
 
 namespace octet::stock {
@@ -14,27 +14,44 @@ namespace {
 
 using tensorflow::DEVICE_CPU;
 using tensorflow::OpKernel;
-using tensorflow::OpKernelConstruction;
-using tensorflow::OpKernelContext;
-using tensorflow::Tensor;
 
-class ReluXKernel : public OpKernel {
+class ReluXKernel : public Kernel {
  public:
-  using OpKernel::OpKernel;
+  using Kernel::Kernel;
 
-  void Compute(OpKernelContext* ctx) override {
-    const absl::StatusOr<ReluXPlan> plan = ReadReluX(ctx);
-    OP_REQUIRES_OK(ctx, plan.status());
-    OP_REQUIRES_OK(ctx, WriteRanges(ctx, {}, {plan->range}));
+  absl::Status Run(OpKernelContext* ctx) override {
+    TF_ASSIGN_OR_RETURN(const ReluXPlan plan, ReadReluX(ctx));
+    TF_RETURN_IF_ERROR(WriteRanges(ctx, {}, {plan.range}));
     const Tensor& x = ctx->input(0);
     Tensor* y;
-    OP_REQUIRES_OK(ctx, ctx->allocate_output(0, x.shape(), &y));
-    constexpr int64_t kCyclesPerCode = 1;
-    const auto* pool = ctx->device()->tensorflow_cpu_worker_threads();
-    tensorflow::Shard(
-        pool->num_threads, pool->workers, x.NumElements(), kCyclesPerCode,
-        [&](int64_t begin, int64_t end) { ReluX(*plan, x.data(), y->data(), begin, end); });
+    TF_RETURN_IF_ERROR(ctx->allocate_output(0, x.shape(), &y));
+    constexpr int64_t kCodesPerTask = 1 << 17;  // Fewer would not repay waking a thread.
+    const int64_t size = x.NumElements();
+    ParallelFor(TfPool(ctx), DivideUp(size, kCodesPerTask), 0, [&](int64_t task, Scratch&) {
+      const int64_t begin = task * kCodesPerTask;
+      ReluX(plan, x.data(), y->data(), begin, std::min(begin + kCodesPerTask, size));
+    });
+    return absl::OkStatus();
   }
+};
+
+class ConvKernel : public Kernel {
+ public:
+  explicit ConvKernel(OpKernelConstruction* ctx) : Kernel(ctx) {
+    OP_REQUIRES_OK(ctx, attrs_.Init(ctx));
+  }
+
+  absl::Status Run(OpKernelContext* ctx) override {
+    TF_ASSIGN_OR_RETURN(const AffineConv conv, ReadConv(ctx, attrs_));
+    TF_ASSIGN_OR_RETURN(Tensor* const y, AllocateConvOutput(ctx, conv));
+    const std::vector<Range> ranges = AffineConvRelu(TfPool(ctx), conv, ctx->input(0).data(),
+                                                     ctx->input(1).data(), cache_, y->data());
+    return WriteRanges(ctx, ctx->input(5).shape(), ranges);
+  }
+
+ private:
+  ConvAttrs attrs_;
+  AffineFilterCache cache_;
 };
 
 class PermuteKernel : public OpKernel {
@@ -72,12 +89,10 @@ class MergeSummaryKernel : public OpKernel {
       for (int64_t i = 0; i < elements.size(); ++i) {
         tensorflow::Summary summary;
         OP_REQUIRES(ctx, tensorflow::ParseProtoUnlimited(&summary, elements(i)),
-                    absl::InvalidArgumentError(absl::StrCat("Could not parse element ", i,
-                                                            " of input ", input, " as a Summary")));
+                    Invalid("Could not parse element ", i, " of input ", input, " as a Summary"));
         for (auto& value : *summary.mutable_value()) {
           OP_REQUIRES(ctx, value.tag().empty() || tags.emplace(value.tag()).second,
-                      absl::InvalidArgumentError(
-                          absl::StrCat("Duplicate tag ", value.tag(), " found in summary inputs")));
+                      Invalid("Duplicate tag ", value.tag(), " found in summary inputs"));
           *merged.add_value() = std::move(value);
         }
       }
@@ -85,11 +100,12 @@ class MergeSummaryKernel : public OpKernel {
     Tensor* out;
     OP_REQUIRES_OK(ctx, ctx->allocate_output(0, {}, &out));
     OP_REQUIRES(ctx, tensorflow::SerializeToTString(merged, &out->scalar<tensorflow::tstring>()()),
-                absl::InvalidArgumentError("the merged summary is over protobuf's limit of 2 GiB"));
+                Invalid("the merged summary is over protobuf's limit of 2 GiB"));
   }
 };
 
 REGISTER_KERNEL_BUILDER(Name("OctetQuantizedReluX").Device(DEVICE_CPU), ReluXKernel);
+REGISTER_KERNEL_BUILDER(Name("OctetQuantizedConv2DAndRelu").Device(DEVICE_CPU), ConvKernel);
 REGISTER_KERNEL_BUILDER(Name("OctetDataFormatVecPermute").Device(DEVICE_CPU), PermuteKernel);
 REGISTER_KERNEL_BUILDER(Name("OctetMergeSummary").Device(DEVICE_CPU), MergeSummaryKernel);
 

@@ -5,14 +5,10 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "tensorflow/core/platform/statusor.h"
+#include "tf_ops/ops/window_attrs.h"
 
 namespace octet::stock {
 namespace {
-
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 constexpr int64_t kUnknown = -1;
 
@@ -140,22 +136,17 @@ absl::Status ConvAttrs::Check() const {
 }
 
 absl::StatusOr<Axis> ConvAttrs::Slide(int axis, int64_t input, int64_t kernel) const {
-  Axis a{input, kUnknown, kernel, strides_[axis], dilations_[axis], paddings_[2 * axis]};
-  if (input == kUnknown) return a;
-  const int64_t reach = (kernel - 1) * a.dilation + 1;
-  if (same_) {
-    a.output = (input + a.stride - 1) / a.stride;
-    a.padding = std::max<int64_t>((a.output - 1) * a.stride + reach - input, 0) / 2;
-  } else if (kernel != kUnknown) {
-    const int64_t padded = input + a.padding + paddings_[2 * axis + 1];
-    if (reach > padded) {
-      return Invalid("filter is larger than the padded input: it spans ", reach, " cells of axis ",
-                     axis, ", which has ", padded);
-    }
-    a.output = (padded - reach) / a.stride + 1;
+  if (input == kUnknown || (kernel == kUnknown && !same_)) return Axis{input, kUnknown};
+  const AxisRule rule{strides_[axis], dilations_[axis], same_, paddings_[2 * axis],
+                      paddings_[2 * axis + 1]};
+  // Under SAME, the output's size does not depend on the kernel's.
+  const std::optional<Axis> slid = octet::Slide(rule, input, kernel == kUnknown ? 1 : kernel);
+  if (!slid) {
+    return Invalid("filter is larger than the padded input: axis ", axis, " has ", input,
+                   " cells, and the filter ", kernel, " with dilation ", rule.dilation);
   }
-  if (a.padding > kMaxExtent) return Invalid("dilations need padding above ", kMaxExtent);
-  return a;
+  if (slid->padding > kMaxExtent) return Invalid("dilations need padding above ", kMaxExtent);
+  return *slid;
 }
 
 absl::StatusOr<ConvGeometry> ConvAttrs::Geometry(const ConvShapes& shapes) const {

@@ -20,6 +20,7 @@ absl::Status Invalid(const Parts&... parts) {
 template <class Context>
 absl::Status ReadSizes(Context* context, const char* name, size_t count, int64_t least,
                        std::vector<int64_t>* values) {
+  values->clear();  // GetAttr appends.
   TF_RETURN_IF_ERROR(context->GetAttr(name, values));
   const auto bad = [&](int64_t value) { return value < least || value > kMaxExtent; };
   if (values->size() != count || std::any_of(values->begin(), values->end(), bad)) {

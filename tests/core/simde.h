@@ -5,7 +5,29 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 
+#include <cstdint>
+#include <cstring>
+
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #define _mm256_dpwssd_avx_epi32 simde_mm256_dpwssd_epi32
+
+template <class From, class To, int kCount, class Out, class In>
+static inline Out ConvertLanes(In in) {
+  From from[kCount];
+  To to[kCount];
+  Out out;
+  static_assert(sizeof from == sizeof in && sizeof to == sizeof out);
+  memcpy(from, &in, sizeof in);
+  for (int i = 0; i < kCount; ++i) to[i] = static_cast<To>(from[i]);
+  memcpy(&out, to, sizeof out);
+  return out;
+}
+
+#undef _mm512_cvtepu8_epi32
+#undef _mm512_cvtepu8_epi16
+#undef _mm512_cvtepi32_epi8
+#define _mm512_cvtepu8_epi32 ConvertLanes<uint8_t, int32_t, 16, __m512i>
+#define _mm512_cvtepu8_epi16 ConvertLanes<uint8_t, int16_t, 32, __m512i>
+#define _mm512_cvtepi32_epi8 ConvertLanes<int32_t, uint8_t, 16, __m128i>
 
 #endif  // TESTS_CORE_SIMDE_H_

@@ -1,0 +1,110 @@
+"""Builds tests/core/core_test.cc with the shipped flags, and runs it on every kernel family."""
+
+import os
+import platform
+import runpy
+import shlex
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+CONFIG = runpy.run_path(str(ROOT / "tf_ops/build_config.bzl"))
+CXX = shlex.split(os.environ.get("CXX", "g++"))
+ARM_CXX = ["aarch64-linux-gnu-g++"]
+VNNI = ["avx_vnni", "avx512_vnni"]
+PATHS = ["direct", "depthwise", "max pool", "average pool", "add", "multiply", "quantize", "lookup"]
+WINOGRAD = ["winograd2", "winograd4"]
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
+
+
+def require(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def run(*command):
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def sources(folders):
+    return {
+        source.relative_to(ROOT): flags
+        for folder, flags in folders.items()
+        for source in sorted((ROOT / "tf_ops" / folder).glob("*.cc"))
+    }
+
+
+def all_sources(machine):
+    folders = dict.fromkeys(CONFIG["BASELINE_FOLDERS"], ()) | CONFIG["ISA_FOLDERS"][machine]
+    return {Path("tests/core/core_test.cc"): ["-O1"]} | sources(folders)
+
+
+def compile_all(compiler, flags_by_source, folder):
+    def one(source):
+        target = folder / ("_".join(source.parts) + ".o")
+        flags = [*CONFIG["COMMON_FLAGS"], "-Werror", "-I.", *flags_by_source[source]]
+        run(*compiler, *flags, "-c", source, "-o", target)
+        return source, target
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return dict(pool.map(one, flags_by_source))
+
+
+def link(compiler, objects, folder, *flags):
+    run(*compiler, *objects.values(), "-pthread", *flags, "-o", folder / "core_test")
+    return folder / "core_test"
+
+
+def assert_covered(output, families, paths):
+    counts = dict(line.rsplit(": ", 1) for line in output.splitlines())
+    for family in families:
+        for path in paths:
+            assert int(counts[f"{family} {path}"]) >= 10, (family, path)
+
+
+@pytest.fixture(scope="module")
+def native(tmp_path_factory):
+    return compile_all(CXX, all_sources(platform.machine()), tmp_path_factory.mktemp("native"))
+
+
+def test_this_cpus_families_equal_the_reference(native, tmp_path):
+    from tf_octet.ops.library import supported_isas
+
+    output = run(link(CXX, native, tmp_path), "1000")
+    assert_covered(output, supported_isas(), PATHS)
+    assert_covered(output, ["portable"], WINOGRAD)
+
+
+def test_a_family_shares_no_code_with_the_others(native):
+    """The linker could give an inline function with wide instructions to any caller."""
+    for source in sources(CONFIG["ISA_FOLDERS"][platform.machine()]):
+        symbols = run("nm", "--defined-only", "--extern-only", "-C", native[source]).splitlines()
+        assert [s for s in symbols if s.split()[1] in "TW"] == []
+        assert any("octet::k" in symbol for symbol in symbols)
+
+
+@on_x86
+def test_emulated_vnni_families_equal_the_reference(native, tmp_path):
+    require(Path("/usr/include/simde").is_dir(), "SIMDe (Debian: libsimde-dev)")
+    emulated = sources({f"core/{name}": ["-DOCTET_SIMDE", "-O1", "-w"] for name in VNNI})
+    objects = native | compile_all(CXX, emulated, tmp_path)
+    assert_covered(run(link(CXX, objects, tmp_path), "150", *VNNI), VNNI, PATHS + WINOGRAD)
+
+
+@on_x86
+def test_arm_families_equal_the_reference_under_qemu(tmp_path):
+    require(shutil.which(ARM_CXX[0]), "an Arm compiler (Debian: g++-aarch64-linux-gnu)")
+    require(shutil.which("qemu-aarch64"), "QEMU (Debian: qemu-user)")
+    objects = compile_all(ARM_CXX, all_sources("aarch64"), tmp_path)
+    program = link(ARM_CXX, objects, tmp_path, "-static")
+    output = run("qemu-aarch64", "-cpu", "max", program, "100")
+    assert_covered(output, ["portable", "neon_dot", "neon_i8mm"], PATHS)
+    # The dispatch leaves out what a CPU lacks.
+    assert "neon" not in run("qemu-aarch64", "-cpu", "cortex-a53", program, "1")

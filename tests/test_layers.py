@@ -34,10 +34,10 @@ def trained(**options):
     return layer
 
 
-def assert_close(got, want):
-    """8-bit rounding of inputs, weights and outputs stays well within 1.5% of the range."""
+def assert_close(got, want, steps=3):
+    """One step is for the output's rounding; the inputs' and weights' add up over 24 taps."""
     assert got.shape == want.shape
-    assert np.abs(got - want).max() <= 0.015 * np.ptp(want)
+    assert np.abs(got - want).max() <= steps * np.ptp(want) / 255
 
 
 def chain(conv):
@@ -47,7 +47,8 @@ def chain(conv):
 @pytest.mark.parametrize("options", GEOMETRIES + [{"activation": name} for name in ACTIVATIONS])
 def test_conv_from_float(options):
     layer = trained(**options)
-    assert_close(chain(QuantizedConv2D.from_float(layer, X))(X), layer(X))
+    steep = options.get("activation") in ("tanh", "sigmoid", "relu6")  # for their small range
+    assert_close(chain(QuantizedConv2D.from_float(layer, X))(X), layer(X), 6 if steep else 3)
 
 
 @pytest.mark.parametrize("geometry", GEOMETRIES)
@@ -76,11 +77,12 @@ def test_relu_x_from_float(max_value, ends):
 
 def test_mixed_precision_changes_nothing():
     layer = trained()
-    expected = chain(QuantizedConv2D.from_float(layer, X))(X)
+    x = X.astype(np.float16)  # Sequential itself casts its input to this.
+    expected = chain(QuantizedConv2D.from_float(layer, X))(x)
     keras.config.set_dtype_policy("mixed_float16")
     try:
         model = chain(QuantizedConv2D.from_float(layer, X))
-        np.testing.assert_array_equal(model.predict(X, verbose=0), expected)
+        np.testing.assert_array_equal(model.predict(x, verbose=0), expected)
     finally:
         keras.config.set_dtype_policy("float32")
 
@@ -134,9 +136,24 @@ def test_a_float_head_trains_on_the_frozen_backbone(q):
 
 def test_a_config_alone_says_what_is_missing(q):
     config = q.to_keras().get_config()
-    config["layers"][-1]["config"]["key"] = "from another process"
+    config["layers"][1]["config"]["key"] = "from another process"
     with pytest.raises(ValueError, match="does not hold its int8 model"):
         keras.Model.from_config(config)(X)
+
+
+def test_several_arguments_and_results_become_lists():
+    weights = X[0, :8, :, 0]
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 8])] * 2)
+    def source(z, a):
+        return tf.matmul(z, weights), tf.matmul(a, weights) + 1
+
+    data = X[:, 0, :, 0], X[:, 1, :, 0]
+    quantized = octet.quantize(source, [data])
+    model, (first, second) = quantized.to_keras(), quantized(*data)
+    model.compile(loss=["mae", "mae"], metrics=[["mse"], ["mse"]])
+    scores = model.evaluate(list(data), (first + 1, second + 2), verbose=0)
+    assert sorted(scores) == pytest.approx([1, 1, 2, 3, 4])
 
 
 def test_structures_and_vocabularies_survive(tmp_path):
@@ -152,9 +169,12 @@ def test_structures_and_vocabularies_survive(tmp_path):
         model.save(tmp_path / name)
         model = keras.saving.load_model(tmp_path / name)
     model.compile(loss={"a": "mse", "b": "mae"})
-    assert model.evaluate(data, expected, verbose=0, return_dict=True)["b_loss"] == 0
+    targets = {"a": expected["a"] + 3, "b": expected["b"] + 1}
+    scores = model.evaluate(data, targets, verbose=0, return_dict=True)
+    assert scores == pytest.approx({"a_loss": 9, "b_loss": 1, "loss": 10})
     model.export(str(tmp_path / "exported"), verbose=False)
-    for outputs in (model(data), tf.saved_model.load(str(tmp_path / "exported")).serve(data)):
+    exported = tf.saved_model.load(str(tmp_path / "exported"))
+    for outputs in (model(data), exported.serve(data)):
         tf.nest.map_structure(np.testing.assert_array_equal, dict(outputs), dict(expected))
 
 
@@ -172,7 +192,7 @@ class Subclassed(keras.Model):
 
     @classmethod
     def from_config(cls, config):
-        config["backbone"]["config"]["layers"][-1]["config"]["key"] = "from another process"
+        config["backbone"]["config"]["layers"][1]["config"]["key"] = "from another process"
         return cls(keras.saving.deserialize_keras_object(config["backbone"]))
 
 

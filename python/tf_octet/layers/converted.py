@@ -40,6 +40,11 @@ def to_keras(model: QuantizedModel) -> keras.Model:
     _models[key] = model
     specs = [(spec.shape.as_list(), spec.dtype.name) for spec in tf.nest.flatten(interface.outputs)]
     outputs = Int8Model(key, specs)(placeholders)
+    # Keras names an output after its layer, and would mix up the losses of outputs of one name.
+    outputs = [
+        keras.layers.Identity(name=f"int8_output_{i}", autocast=False)(output)
+        for i, output in enumerate(outputs)
+    ]
     return keras.Model(_pack(inputs, placeholders), _pack(interface.outputs, outputs))
 
 

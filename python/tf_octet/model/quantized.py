@@ -7,6 +7,7 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tf_octet import _tf_private
@@ -54,6 +55,12 @@ class QuantizedModel(tf.Module):  # type: ignore[misc]
         if kwargs and "training" not in parts.interface.parameters:
             kwargs.pop("training", None)
         return _tf_private.call_flat(parts.function, parts.interface.bind(args, kwargs))
+
+    def to_keras(self) -> keras.Model:
+        """A frozen Keras model that runs this one. It nests in others and saves to .keras."""
+        from tf_octet.layers import converted  # Not at the top: that module loads saved models.
+
+        return converted.to_keras(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a SavedModel folder. A save that fails or is interrupted changes nothing.

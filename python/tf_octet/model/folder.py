@@ -23,7 +23,7 @@ def write(path: str | os.PathLike[str], root: Any, signatures: Any, metadata: An
     if "://" in os.fspath(path):
         raise ValueError(f"{path} is not a local path. Save locally, then copy the folder.")
     target = Path(path).resolve()
-    _check_replaceable(target)
+    check_replaceable(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".tf_octet-", dir=target.parent) as scratch:
         fresh = Path(scratch, "new")
@@ -61,7 +61,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
         raise ValueError(f"The SavedModel in {folder} is damaged: {error}") from error
 
 
-def _check_replaceable(target: Path) -> None:
+def check_replaceable(target: Path) -> None:
     """Only an earlier result may be replaced, so the float model and other files are safe."""
     if not target.exists():
         return

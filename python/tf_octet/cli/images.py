@@ -1,0 +1,104 @@
+"""Reads a folder of images as samples for a model's input."""
+
+import dataclasses
+import glob
+import random
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageOps
+
+from tf_octet.calibration.data import Array
+from tf_octet.cli.output import note
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Normalization:
+    """`(pixel - mean) / std` on values from 0 to 255, after an optional swap to BGR."""
+
+    mean: Sequence[float] = (0.0,)
+    std: Sequence[float] = (1.0,)
+    bgr: bool = False
+
+
+NORMALIZATIONS = {
+    "none": Normalization(),
+    "unit": Normalization(std=(255.0,)),
+    "signed": Normalization((127.5,), (127.5,)),
+    "imagenet": Normalization((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "caffe": Normalization((103.939, 116.779, 123.68), bgr=True),
+}
+
+
+class ImageReader:
+    """Decodes images to the size, channels and layout that `spec` asks for."""
+
+    def __init__(
+        self,
+        spec: tf.TensorSpec,
+        size: Sequence[int] | None,
+        stretch: bool,
+        normalization: Normalization,
+    ) -> None:
+        dims = spec.shape.as_list()[1:] if spec.shape.rank is not None else [None, None, 3]
+        self._no_channel_axis = len(dims) == 2
+        self._channels_first = len(dims) == 3 and dims[2] not in _MODES and dims[0] in _MODES
+        if self._no_channel_axis:
+            dims = [*dims, 1]
+        elif self._channels_first:
+            dims = [*dims[1:], dims[0]]
+        if len(dims) != 3 or (dims[2] or 3) not in _MODES:
+            raise ValueError(f"The model's input has shape {spec.shape}, which is not an image's.")
+        channels = dims[2] or 3
+        if {len(normalization.mean), len(normalization.std)} - {1, channels}:
+            raise ValueError(f"The normalization does not fit images with {channels} channel(s).")
+        self._mode = _MODES[channels]
+        self._height, self._width = (size[0], size[-1]) if size else dims[:2]
+        self._stretch = stretch
+        self._normalization = normalization
+
+    def read_folder(self, folder: Path, limit: int) -> Iterator[Array]:
+        """Yields up to `limit` images, in a fixed random order so that all subfolders count."""
+        names = sorted(glob.glob("**", root_dir=folder, recursive=True))
+        files = [folder / name for name in names if (folder / name).is_file()]
+        random.Random(0).shuffle(files)
+        count, skipped = 0, []
+        for file in files:
+            try:
+                image = _decode(file, self._mode)
+            except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+                skipped.append(file)
+                continue
+            yield self._to_sample(image)
+            if (count := count + 1) == limit:
+                break
+        if not count:
+            raise ValueError(f"{folder} holds no readable image ({', '.join(_FORMATS)}).")
+        if skipped:
+            note(f"skipped {len(skipped)} file(s) that are not readable images: {skipped[0]}, ...")
+
+    def _to_sample(self, image: Image.Image) -> Array:
+        size = (self._width or image.width, self._height or image.height)
+        image = image.resize(size) if self._stretch else ImageOps.fit(image, size)
+        pixels = np.atleast_3d(np.asarray(image, np.float32))
+        if self._normalization.bgr:
+            pixels = pixels[..., ::-1]
+        mean, std = self._normalization.mean, self._normalization.std
+        pixels = (pixels - np.array(mean, np.float32)) / np.array(std, np.float32)
+        if self._no_channel_axis:
+            return pixels[None, ..., 0]
+        return (pixels.transpose(2, 0, 1) if self._channels_first else pixels)[None]
+
+
+def _decode(file: Path, mode: str) -> Image.Image:
+    with Image.open(file, formats=_FORMATS) as opened:
+        image = ImageOps.exif_transpose(opened)
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey at 255 instead of scaling it.
+        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    return image.convert(mode)

@@ -23,7 +23,7 @@ def run_step(title: str, log: Path, function: Callable[..., Result], *args: Any)
     """Returns `function(*args)`. What it prints is appended to `log`."""
     print(title, file=sys.stderr, flush=True)
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, initializer=_redirect, initargs=(log,)) as pool:
+    with ProcessPoolExecutor(1, context, initializer=_start, initargs=(log,)) as pool:
         try:
             return pool.submit(function, *args).result()
         except Exception as error:
@@ -32,7 +32,8 @@ def run_step(title: str, log: Path, function: Callable[..., Result], *args: Any)
             raise StepError(f"{title} failed: {error!r:.300}. See {log}.") from error
 
 
-def _redirect(log: Path) -> None:
+def _start(log: Path) -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # The peers run on the CPU.
     with log.open("a") as file:
         os.dup2(file.fileno(), sys.stdout.fileno())
         os.dup2(file.fileno(), sys.stderr.fileno())

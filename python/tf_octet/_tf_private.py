@@ -66,3 +66,8 @@ def owners(captures: Sequence[tf.Tensor]) -> dict[int, Any]:
 def all_layers(model: Any) -> list[Any]:
     """Returns a Keras layer and all that it holds. Only a `Model` lists its layers publicly."""
     return list(model._flatten_layers())
+
+
+def is_layer(value: Any) -> bool:
+    """Whether `value` is a layer or a model, of Keras 3 or of Keras 2."""
+    return hasattr(type(value), "_flatten_layers")

@@ -101,6 +101,8 @@ def test_layer_runs_in_int8(name):
     model = build(shape, make())
     x = noise(16, *(n or 10 + axis for axis, n in enumerate(shape)))
     q = convert(model, x)
+    if "channels first" in name:  # On a CPU, only XLA runs these in float.
+        model = tf.function(model, jit_compile=True)
     assert sqnr(model(x), q.simplified(x)) > EXACT_DB
     assert len(q.plan.weights) == weighted
     assert (q.round_trips, q.count("FloatLayer")) == (0, 0)
@@ -126,7 +128,10 @@ def test_channels_first_transposes_only_its_input():
 def test_channels_first_permutes_dynamic_shapes_and_paddings():
     first, second = conv(**FIRST), conv(**FIRST)
 
-    @tf.function(input_signature=[tf.TensorSpec([None, 4, None, None])])
+    first.build((None, 4, None, None))
+    second.build((None, 8, None, None))
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 4, None, None])], jit_compile=True)
     def model(x):
         y = first(x)
         extra = -tf.shape(y) % [1, 1, 4, 4]

@@ -52,7 +52,7 @@ def open_source(model: Any, data: Any) -> tuple[Source, Any]:
     """Also returns the data, whose first batch is read if the model declares no inputs."""
     if isinstance(model, str | os.PathLike):
         model = _load(Path(model))
-    if isinstance(model, keras.Layer):
+    if _tf_private.is_layer(model):
         return _open_keras(model, data)
     if isinstance(model, _Concrete):
         return Source(model, {CALL: _from_concrete(model)}), data
@@ -162,7 +162,7 @@ def _open_keras(model: keras.Layer, data: Any) -> tuple[Source, Any]:
 
     with _traceable_names(model) as layers:
         if getattr(model, "inputs", None):
-            declared = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+            declared = model.inputs if isinstance(model, keras.Sequential) else model.input
             endpoint = _trace(call, {"inputs": _keras_specs(declared)})
         else:
             first = any(getattr(x, "data_format", "") == "channels_first" for x in layers.values())
@@ -176,7 +176,7 @@ def _keras_specs(inputs: Any) -> Any:
     if isinstance(inputs, list | tuple):
         specs = [_keras_specs(value) for value in inputs]
         return specs[0] if len(specs) == 1 else specs
-    if inputs.sparse or inputs.ragged:
+    if getattr(inputs, "sparse", False) or getattr(inputs, "ragged", False):
         raise TypeError(f"A model's inputs must be dense tensors, but {inputs.name!r} is not.")
     return tf.TensorSpec(inputs.shape, inputs.dtype, inputs.name)
 

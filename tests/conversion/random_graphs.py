@@ -1,0 +1,120 @@
+"""A seeded generator of small graphs, with branches, shared tensors, odd sizes and mixed ops."""
+
+import numpy as np
+import tensorflow as tf
+
+UNARY = [
+    *(tf.nn.relu, tf.nn.relu, tf.nn.relu6, tf.nn.silu, tf.nn.gelu, tf.nn.elu, tf.nn.leaky_relu),
+    *(tf.tanh, tf.abs, tf.negative, tf.nn.softmax, tf.identity),
+    lambda x: x * tf.nn.relu6(x + 3) / 6,
+    lambda x: tf.clip_by_value(x, -0.7, 1.3),
+    lambda x: 2 * tf.sigmoid(x) - 1,
+]
+
+
+class Builder:
+    """Each method maps an NHWC tensor to another. Choices depend on the seed and on channels alone."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.made = []
+
+    def pick(self, options):
+        return options[self.random.integers(len(options))]
+
+    def count(self, high, size=None):
+        return np.asarray(self.random.integers(1, high + 1, size)).tolist()
+
+    def weights(self, *shape, summed):
+        return self.random.normal(0, (1.5 / summed) ** 0.5, shape).astype(np.float32)
+
+    def sibling(self, x):
+        """An earlier tensor with the height and width of `x`, which may be `x` itself."""
+        return self.pick([t for t, size in self.made if size == self.size] or [x])
+
+    def resized(self, x):
+        self.size = object()
+        return x
+
+    def conv(self, x, channels=None):
+        (kh, kw), c = self.count(3, 2), x.shape[-1]
+        groups = 1 if channels else self.pick([g for g in (1, 1, 2, c) if c % g == 0])
+        w = self.weights(kh, kw, c // groups, channels or groups * self.count(12 // groups + 1), summed=kh * kw * c // groups)
+        return tf.nn.conv2d(x, w, 1, "SAME", dilations=self.pick([1, 1, 2]) if groups == 1 else 1)
+
+    def strided_conv(self, x):
+        x = tf.pad(x, [[0, 0], self.count(2, 2), self.count(2, 2), [0, 0]])
+        w = self.weights(3, 2, x.shape[-1], self.count(17), summed=6 * x.shape[-1])
+        return self.resized(tf.nn.conv2d(x, w, self.count(2, 2), self.pick(["VALID", "SAME"])))
+
+    def depthwise(self, x):
+        w = self.weights(3, 3, x.shape[-1], self.count(2), summed=9)
+        return tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME", dilations=[self.count(2)] * 2)
+
+    def transposed(self, x):
+        (kh, kw), strides, channels = self.count(4, 2), self.count(2, 2), self.count(7)
+        w = self.weights(kh, kw, channels, x.shape[-1], summed=kh * kw * x.shape[-1] / 2)
+        shape = tf.concat([tf.shape(x)[:3] * [1, *strides], [channels]], 0)
+        y = tf.nn.conv2d_transpose(x, w, shape, strides)
+        return self.resized(tf.ensure_shape(y, [None, None, None, channels]))
+
+    def dense(self, x):
+        return tf.tensordot(x, self.weights(x.shape[-1], self.count(19), summed=x.shape[-1]), 1)
+
+    def affine(self, x):
+        scale, shift = self.random.uniform([[0.5], [-0.5]], [[1.5], [0.5]], (2, x.shape[-1]))
+        return self.pick([x * scale + shift, shift - x / scale, tf.nn.bias_add(x, shift)])
+
+    def unary(self, x):
+        return self.pick(UNARY)(x)
+
+    def binary(self, x):
+        other = self.sibling(x)
+        if other.shape[-1] != x.shape[-1] or other is x:
+            other = self.conv(other, x.shape[-1])
+        return self.pick([tf.add, tf.add, tf.subtract, tf.multiply, tf.maximum])(x, other)
+
+    def gate(self, x):
+        mean = tf.reduce_mean(x, self.pick([(1, 2), 3]), keepdims=True)
+        return x * tf.sigmoid(self.conv(mean, mean.shape[-1]))
+
+    def concat(self, x):
+        return tf.concat([x, self.sibling(x)], -1)
+
+    def pool(self, x):
+        pool = self.pick([tf.nn.max_pool2d, tf.nn.avg_pool2d])
+        return self.resized(pool(x, self.count(3, 2), self.count(2, 2), "SAME"))
+
+    def move(self, x):
+        c = x.shape[-1]
+        moves = [
+            lambda: tf.transpose(x, [0, 2, 1, 3]),
+            lambda: x[:, ::2, :, c // 3 :],
+            lambda: x[..., ::-1],
+            lambda: tf.concat([x, -x], 1),
+            lambda: tf.split(x, [c // 2, c - c // 2], 3)[1],
+            lambda: tf.gather(x, self.random.permutation(c), axis=3),
+            lambda: tf.pad(x, [[0, 0], [1, 0], [0, 2], [0, self.count(2) - 1]]),
+            lambda: tf.nn.depth_to_space(tf.tile(x, [1, 1, 1, 4]), 2),
+            lambda: tf.transpose(tf.nn.relu(tf.transpose(x, [0, 3, 1, 2])), [0, 2, 3, 1]),
+        ]
+        return self.resized(self.pick(moves)())
+
+    def build(self, x):
+        steps = [self.conv, self.affine, self.unary, self.binary] * 2
+        steps += [self.strided_conv, self.depthwise, self.transposed, self.dense]
+        steps += [self.gate, self.concat, self.pool, self.move, self.move]
+        self.made = [(self.resized(x), self.size)]
+        for step in [self.conv] + [self.pick(steps) for _ in range(3 + self.count(8))]:
+            x, self.size = self.pick(self.made[-1:] * 5 + self.made[-3:])
+            self.made.append((step(x), self.size))
+        return [self.made[-1][0], self.conv(self.pick(self.made)[0])]
+
+
+def random_graph(seed):
+    """Returns a concrete function and samples for it. Every third one has a free image size."""
+    random = np.random.default_rng([seed, 1])
+    shape = random.integers([3, 3, 1], [10, 10, 8]).tolist()
+    spec = tf.TensorSpec([None, *([None, None] if seed % 3 == 0 else shape[:2]), shape[2]])
+    function = tf.function(lambda x: Builder(seed).build(x), autograph=False)
+    return function.get_concrete_function(spec), random.normal(size=(8, *shape)).astype(np.float32)

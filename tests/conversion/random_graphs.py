@@ -112,9 +112,11 @@ class Builder:
 
 
 def random_graph(seed):
-    """Returns a concrete function and samples for it. Every third one has a free image size."""
+    """Returns a concrete function, samples and its results. Every third has free sizes."""
     random = np.random.default_rng([seed, 1])
     shape = random.integers([3, 3, 1], [10, 10, 8]).tolist()
     spec = tf.TensorSpec([None, *([None, None] if seed % 3 == 0 else shape[:2]), shape[2]])
     function = tf.function(lambda x: Builder(seed).build(x), autograph=False)
-    return function.get_concrete_function(spec), random.normal(size=(8, *shape)).astype(np.float32)
+    x = random.normal(size=(8, *shape)).astype(np.float32)
+    # Eagerly, because TensorFlow's optimizer fuses some grouped convolutions into ops that fail.
+    return function.get_concrete_function(spec), x, Builder(seed).build(tf.constant(x))

@@ -135,7 +135,9 @@ def test_channels_first_permutes_dynamic_shapes_and_paddings():
     def model(x):
         y = first(x)
         extra = -tf.shape(y) % [1, 1, 4, 4]
-        return second(tf.ensure_shape(tf.pad(y, tf.stack([extra * 0, extra], 1)), [None, 8, None, None]))
+        y = tf.pad(y, tf.stack([extra * 0, extra], 1))
+        y.set_shape([None, 8, None, None])
+        return second(y)
 
     x = noise(8, 4, 9, 10)
     expected = model(x)

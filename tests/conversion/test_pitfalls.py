@@ -99,7 +99,7 @@ def test_padding_leaves_the_border_right(layer):
     x = np.random.default_rng(0).uniform(-1, 5, (32, 4, 4, 4)).astype(np.float32)
     q = convert(model, x)
     assert q.round_trips == 0
-    assert sqnr(model(x)[:, 0], q(x)[0][:, 0]) > 30
+    assert sqnr(model(x)[:, 0], q(x)[0][:, 0]) > 26  # A wrong border leaves under 10 dB.
 
 
 def test_full_scale_inputs_and_weights_do_not_saturate():

@@ -9,8 +9,8 @@ from random_graphs import random_graph
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TF_OCTET_TEST_GRAPHS", "36"))))
 def test_random_graph(seed):
-    function, x = random_graph(seed)
-    expected, q = function(x), convert(function, x)
+    function, x, expected = random_graph(seed)
+    q = convert(function, x)
     assert sqnr(expected, q.simplified(x)) > 90
     # A dozen roundings leave about 28 dB, and products of activations have long tails that cost
     # more. A wrong scale, zero point or channel order leaves less than 10 dB.

@@ -70,7 +70,8 @@ def test_a_module_that_holds_the_model_saves(q, tmp_path):
     outer.q = q
     outer.run = tf.function(lambda x: q(x) + 1, input_signature=[tf.TensorSpec(X.shape)])
     tf.saved_model.save(outer, tmp_path)
-    np.testing.assert_array_equal(tf.saved_model.load(tmp_path).run(X), q(X) + 1)
+    loaded = tf.saved_model.load(tmp_path)
+    np.testing.assert_array_equal(loaded.run(X), q(X) + 1)
 
 
 def test_a_quantized_model_is_not_quantized_again(saved):

@@ -279,3 +279,10 @@ def test_endless_data_stops_at_the_limit():
 
     octet.quantize(small_net(), endless(), max_samples=6, fast=True)
     assert len(drawn) == 3
+
+
+def test_a_grouped_convolution_runs_in_float_without_xla():
+    model = chain(X.shape[1:], L.Conv2D(6, 3, groups=3), L.Conv2D(8, 3, groups=2, activation="relu"))
+    q = octet.quantize(model, X, keep_float="*", fast=True)
+    assert q.report.int8_fraction == 0
+    assert sqnr(model(X), q(X)) > 90

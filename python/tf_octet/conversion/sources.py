@@ -193,12 +193,13 @@ def _traceable_names(model: keras.Layer) -> Iterator[dict[str, keras.Layer]]:
     names = {layer: layer.name for layer in _tf_private.all_layers(model)}
     try:
         for index, (layer, name) in enumerate(names.items()):
-            if op_name(name) != name and not isinstance(layer, keras.layers.InputLayer):
+            if op_name(name) != name and isinstance(layer, keras.Layer):
                 layer.name = f"{op_name(name)}.{index}"
         yield {layer.name: layer for layer in names}
     finally:
         for layer, name in names.items():
-            layer.name = name
+            if layer.name != name:
+                layer.name = name
 
 
 def _from_data(

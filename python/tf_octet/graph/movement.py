@@ -15,7 +15,7 @@ from tf_octet.graph.stock import Stock
 # In these ops an element's channel stays the same modulo both channel counts.
 _CYCLIC = ("Reshape", "Squeeze", "ExpandDims", "Tile", "DepthToSpace", "SpaceToDepth")
 _OTHERS = ("Pad", "MirrorPad", "Transpose", "Slice", "StridedSlice", "ReverseV2", "GatherV2", "Max")
-_MOVES = (*_CYCLIC, *_OTHERS, "ResizeNearestNeighbor", "ConcatV2", "Split", "SplitV")
+_MOVES = (*_CYCLIC, *_OTHERS, "EnsureShape", "ResizeNearestNeighbor", "ConcatV2", "Split", "SplitV")
 
 
 class Route(NamedTuple):

@@ -29,6 +29,8 @@ class QuantizedModel(tf.Module):  # type: ignore[misc]
         super().__init__(name="int8_model")
         # Tracked, so that a tf.Module that holds this model can be saved with it.
         self._root = root
+        # A loaded root is not a tf.Module, so `variables` would not look inside it.
+        self._held = [*root.octet_weights, *root.octet_resources]
         [function] = getattr(root.__call__, "concrete_functions", None) or [
             root.__call__.get_concrete_function()
         ]

@@ -29,7 +29,7 @@ def _read(folder: Path, part: str) -> tuple[Floats, NDArray[np.uint8]]:
             (f"{part}-labels-idx1-ubyte.gz", 8),
         )
     )
-    return images.reshape(-1, 28, 28, 1) / np.float32(255), labels
+    return np.divide(images.reshape(-1, 28, 28, 1), 255, dtype=np.float32), labels
 
 
 def _normalized(x: Any, layer: keras.Layer, activation: str | None) -> Any:

@@ -52,7 +52,7 @@ def find_photos(folder: Path | None) -> list[Path]:
 def read_photo(file: Path) -> NDArray[np.float32]:
     with Image.open(file) as image:
         square = ImageOps.fit(ImageOps.exif_transpose(image).convert("RGB"), (SIZE, SIZE))
-    return (np.asarray(square, np.float32) / 255 - MEAN) / STD
+    return ((np.asarray(square) / 255 - MEAN) / STD).astype(np.float32)
 
 
 def load_resnet18() -> keras.Model:

@@ -58,7 +58,8 @@ class ImageReader:
         if {len(normalization.mean), len(normalization.std)} - {1, channels}:
             raise ValueError(f"The normalization does not fit images with {channels} channel(s).")
         self._mode = _MODES[channels]
-        self._height, self._width = (size[0], size[-1]) if size else dims[:2]
+        self._height: int | None = size[0] if size else dims[0]
+        self._width: int | None = size[-1] if size else dims[1]
         self._stretch = stretch
         self._normalization = normalization
 
@@ -85,7 +86,7 @@ class ImageReader:
     def _to_sample(self, image: Image.Image) -> Array:
         size = (self._width or image.width, self._height or image.height)
         image = image.resize(size) if self._stretch else ImageOps.fit(image, size)
-        pixels = np.atleast_3d(np.asarray(image, np.float32))
+        pixels: Array = np.atleast_3d(np.asarray(image, np.float32))
         if self._normalization.bgr:
             pixels = pixels[..., ::-1]
         mean, std = self._normalization.mean, self._normalization.std

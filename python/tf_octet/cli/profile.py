@@ -83,7 +83,8 @@ class Profiler:
             node = graph.get(name)
             if node is None or node.op in _BOOKKEEPING:
                 continue
-            output, weights, macs = shapes.get(f"{name}:0", ()), (), 0
+            output, macs = shapes.get(f"{name}:0", ()), 0
+            weights: Shape = ()
             if node.op in _SUMMED_AXES:
                 source = node.input[1] if ":" in node.input[1] else f"{node.input[1]}:0"
                 weights = shapes[source]
@@ -111,4 +112,5 @@ def _shape(proto: Any) -> Shape:
 
 def _layer_name(node_name: str) -> str:
     """Drops the scopes that inlined function calls add."""
-    return "/".join(part for part in node_name.split("/") if "PartitionedCall" not in part)
+    *scopes, name = node_name.split("/")
+    return "/".join([*(scope for scope in scopes if "PartitionedCall" not in scope), name])

@@ -18,6 +18,9 @@ from tf_octet.graph.ir import Array, Node
 from tf_octet.graph.nodes import Fused, Lookup, Weighted
 from tf_octet.graph.plan import Encoding, Plan
 
+# A sum of 16 squared normal values is rarely further than this factor from its mean.
+_NOISE = 2.5
+
 
 @dataclasses.dataclass
 class OwnError:
@@ -25,7 +28,8 @@ class OwnError:
 
     Attributes:
         sqnr: Of its result, when it alone runs in int8.
-        cost: The squared output error that it causes, to first order.
+        by_sample: The squared output error that it causes, to first order. It is a noisy estimate.
+        by_channel: The same if its channels' errors are independent, which is much steadier.
         inputs: The number of values in its first input.
         clipped: How many of them lie outside the range.
         clipping_noise: The squared error of those.
@@ -33,11 +37,17 @@ class OwnError:
     """
 
     sqnr: Sqnr = dataclasses.field(default_factory=Sqnr)
-    cost: float = 0.0
+    by_sample: float = 0.0
+    by_channel: float = 0.0
     inputs: int = 0
     clipped: int = 0
     clipping_noise: float = 0.0
     input_noise: float = 0.0
+
+    @property
+    def cost(self) -> float:
+        """The steady estimate, as far as the unbiased one allows it."""
+        return min(max(self.by_channel, self.by_sample / _NOISE), self.by_sample * _NOISE)
 
 
 class OwnErrors:
@@ -59,10 +69,10 @@ class OwnErrors:
         own = self.by_node[node]
         result = self._alone(node, probe.inputs, own)
         own.sqnr.add(probe.value, result)
-        # Errors add up over a channel's positions, as a shifted mean does. Squaring each channel's
-        # sum, not the total, gives a steadier estimate.
         effect = samples.by_sample(probe.tensor, probe.gradient * (result - probe.value), count)
-        own.cost += float(np.square(np.nan_to_num(effect.sum(1)), dtype=np.float64).sum())
+        sums = np.nan_to_num(effect.sum(1)).astype(np.float64)
+        own.by_sample += float(np.square(sums.sum(1)).sum())
+        own.by_channel += float(np.square(sums).sum())
 
     def shares(self) -> dict[Node, float]:
         """Each node's part of the output error."""

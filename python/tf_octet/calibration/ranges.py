@@ -8,6 +8,7 @@ steps take from the next layer's weights. The cheapest rule is then fitted to al
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,7 +20,8 @@ from tf_octet.graph.plan import Tie
 
 # A range ends some multiples of the tail's scale beyond the start of the tail.
 _HEADROOMS = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0, 16.0)
-_TAIL_PEAKS = 8
+# The short tail sees a plateau of rare large values for what it is.
+_TAIL_PEAKS = (8, 3)
 _FEWEST_PEAKS = 4
 # No step may cost less than this part of the costliest one. At 1, the channels are equalized. The
 # last floor gives one step to the whole tensor.
@@ -77,23 +79,26 @@ def by_error(tie: Tie, statistics: Statistics, *, per_channel: bool, summed: boo
     floors = np.array(_FLOORS if per_channel and tie.size > 1 else _FLOORS[-1:])[:, None]
     whole = -np.sort(-peaks.max(2, keepdims=True), axis=1)
     peaks = -np.sort(-peaks, axis=1)
-    trial = _Tails(peaks[:, 1:], whole[:, 1:], prices)
+    counts = sorted({min(count, (peaks.shape[1] - 1) // 2) for count in _TAIL_PEAKS})
+    trials = [_Tails(peaks[:, 1:], whole[:, 1:], count, prices) for count in counts]
+    rules = list(itertools.product(trials, _HEADROOMS))
     costs = np.array(
         [
             _cost(*trial.fit(headroom, floors), peaks, trial, prices, statistics.samples)
-            for headroom in _HEADROOMS
+            for trial, headroom in rules
         ]
     )
-    headroom, floor = np.unravel_index(costs.argmin(), costs.shape)
-    steps, zero_point = _Tails(peaks, whole, prices).fit(_HEADROOMS[headroom], floors[floor])
+    rule, floor = divmod(int(costs.argmin()), len(floors))
+    trial, headroom = rules[rule]
+    steps, zero_point = _Tails(peaks, whole, trial.count, prices).fit(headroom, floors[floor])
     return Range(_usable(steps), zero_point, float(costs.min()))
 
 
 class _Tails:
     """Exponential tails, fitted to the largest of the sorted peaks on each side of each channel."""
 
-    def __init__(self, peaks: Array, whole: Array, prices: _Prices) -> None:
-        self.count = min(_TAIL_PEAKS, peaks.shape[1] // 2)
+    def __init__(self, peaks: Array, whole: Array, count: int, prices: _Prices) -> None:
+        self.count = count
         self._prices = prices
         self._whole = self._fit(whole)
         self.start, scale = self._fit(peaks)
@@ -139,7 +144,7 @@ def _cost(
     """The expected output error for each row of `steps`."""
     steps = np.maximum(steps, _SMALLEST_STEP)
     ends = steps[:, None] * np.array([255 - zero_point, zero_point])[:, None]
-    measured = (np.maximum(peaks[:, : tails.count + 1] - ends[:, :, None], 0) ** 2).sum(2)
+    measured = (np.maximum(peaks[:, : max(_TAIL_PEAKS) + 1] - ends[:, :, None], 0) ** 2).sum(2)
     beyond = np.maximum(ends - tails.start, 0) / np.maximum(tails.scale, _SMALLEST_STEP)
     predicted = 2 * tails.count * tails.scale**2 * np.exp(-beyond)
     trust = _PRIOR_CHANNELS / (_PRIOR_CHANNELS + steps.shape[-1])
@@ -162,8 +167,7 @@ def _weight_noise(steps: Array, prices: _Prices) -> Array:
 
 
 def _peaks(tie: Tie, statistics: Statistics) -> Array:
-    peaks = by_slot(tie, np.maximum, lambda tensor: statistics.peaks[tensor].reach)
-    return peaks if statistics.outlier is None else np.delete(peaks, statistics.outlier, axis=1)
+    return by_slot(tie, np.maximum, lambda tensor: statistics.peaks[tensor].reach)
 
 
 def _prices(tie: Tie, statistics: Statistics, summed: bool) -> _Prices:

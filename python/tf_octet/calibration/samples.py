@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -18,10 +19,33 @@ def size(batch: Batch) -> int:
     return next((len(array) for array in batch if array.ndim), 1)
 
 
-def spread(batches: Sequence[Batch], samples: int) -> list[Batch]:
+def numbered(batches: Sequence[Batch]) -> list[range]:
+    """The numbers of each batch's samples, counted through all the batches."""
+    edges = itertools.accumulate(map(size, batches), initial=0)
+    return [range(start, end) for start, end in itertools.pairwise(edges)]
+
+
+def spread_indices(batches: Sequence[Batch], samples: int) -> list[int]:
     """Picks batches that hold about `samples` samples, evenly, since data is often sorted."""
     count = min(len(batches), -(-samples // max(map(size, batches))))
-    return [batches[index * len(batches) // count] for index in range(count)]
+    return [index * len(batches) // count for index in range(count)]
+
+
+def spread(batches: Sequence[Batch], samples: int) -> list[Batch]:
+    return [batches[index] for index in spread_indices(batches, samples)]
+
+
+def without(batches: Sequence[Batch], unwanted: Container[int]) -> list[Batch]:
+    """Leaves out some samples. Their neighbours stand in, since a batch's size may be fixed."""
+    result: list[Batch] = []
+    for batch, numbers in zip(batches, numbered(batches), strict=True):
+        kept = [row for row, number in enumerate(numbers) if number not in unwanted]
+        if len(kept) == len(numbers):
+            result.append(batch)
+        elif kept:
+            rows = np.resize(kept, len(numbers))
+            result.append([a[rows] if a.shape[:1] == rows.shape else a for a in batch])
+    return result
 
 
 def shown(batches: Sequence[Batch], task: str, progress: bool) -> Iterable[Batch]:

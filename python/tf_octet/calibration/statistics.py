@@ -30,22 +30,21 @@ class Statistics:
         peaks: For each float32 tensor that an int8 node touches.
         sensitivity: For the same tensors.
         layer_inputs: For each weighted int8 node.
-        outlier: A row of the peaks that ranges should ignore.
+        ignored: The samples that were left out, because one of them dwarfs all others.
     """
 
     samples: int
     peaks: dict[Tensor, Peaks]
     sensitivity: dict[Tensor, Sensitivity]
     layer_inputs: dict[Weighted, LayerInputs]
-    outlier: int | None = None
+    ignored: Sequence[int] = ()
 
     def notes(self) -> tuple[str, ...]:
         """What the user should know about the data."""
-        if self.outlier is None:
+        if not self.ignored:
             return ()
-        suspects = ", ".join(map(str, range(self.outlier, self.samples, ROWS)))
-        which = "One of the samples" if "," in suspects else "Sample"
-        return (f"{which} {suspects} dwarfs all others, so the ranges ignore it. Check the data.",)
+        which = " or ".join(map(str, self.ignored))
+        return (f"Sample {which} dwarfs all others, so calibration ignores it. Check the data.",)
 
 
 def collect(
@@ -53,11 +52,38 @@ def collect(
     nodes: frozenset[Node],
     batches: Sequence[samples.Batch],
     *,
+    calibrated_samples: int | None,
     probed_samples: int,
     covariance: bool,
     progress: bool,
 ) -> Statistics:
     """Measures what `nodes` read and write."""
+    numbers = samples.numbered(batches)
+    if calibrated_samples:
+        chosen = samples.spread_indices(batches, calibrated_samples)
+        batches, numbers = [batches[i] for i in chosen], [numbers[i] for i in chosen]
+    statistics = _forward(graph, nodes, batches, covariance, progress)
+    if (row := outlier_row(statistics.peaks.values())) is not None:
+        suspects = range(row, statistics.samples, ROWS)
+        batches = samples.without(batches, suspects)
+        del statistics  # Frees the covariances before the next ones are made.
+        statistics = _forward(graph, nodes, batches, covariance, progress)
+        statistics.ignored = np.concatenate(numbers)[suspects].tolist()
+    random = np.random.default_rng(0)
+    for batch in samples.shown(samples.spread(batches, probed_samples), "Probing", progress):
+        for probe in probes(graph, batch, random):
+            if probe.tensor in statistics.sensitivity:
+                statistics.sensitivity[probe.tensor].add(probe, samples.size(batch))
+    return statistics
+
+
+def _forward(
+    graph: Graph,
+    nodes: frozenset[Node],
+    batches: Sequence[samples.Batch],
+    covariance: bool,
+    progress: bool,
+) -> Statistics:
     ordered = [node for node in graph.nodes if node in nodes]
     tensors = [t for node in ordered for t in node.inputs + node.outputs if t.dtype == tf.float32]
     total = sum(map(samples.size, batches))
@@ -68,16 +94,9 @@ def collect(
         {tensor: Sensitivity(tensor.channels or 1) for tensor in tensors},
         {n: LayerInputs(n, patches, covariance) for n in ordered if isinstance(n, Weighted)},
     )
-    first = 0
-    for batch in samples.shown(batches, "Calibrating", progress):
-        _observe(graph, batch, first, statistics)
-        first += samples.size(batch)
-    statistics.outlier = outlier_row(statistics.peaks.values())
-    random = np.random.default_rng(0)
-    for batch in samples.shown(samples.spread(batches, probed_samples), "Probing", progress):
-        for probe in probes(graph, batch, random):
-            if probe.tensor in statistics.sensitivity:
-                statistics.sensitivity[probe.tensor].add(probe, samples.size(batch))
+    shown = samples.shown(batches, "Calibrating", progress)
+    for batch, numbers in zip(shown, samples.numbered(batches), strict=True):
+        _observe(graph, batch, numbers.start, statistics)
     return statistics
 
 

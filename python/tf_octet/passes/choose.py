@@ -53,12 +53,11 @@ class Planner:
     ) -> None:
         self.graph = graph
         self.effort = effort
-        if effort.calibrated_samples:
-            batches = samples.spread(batches, effort.calibrated_samples)
         self.statistics = collect(
             graph,
             place(graph).int8,
             batches,
+            calibrated_samples=effort.calibrated_samples,
             probed_samples=effort.probed_samples,
             covariance=effort.compensate,
             progress=progress,

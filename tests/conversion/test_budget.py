@@ -30,9 +30,9 @@ def test_a_metric_returns_only_the_hard_layer_to_float(model):
     def closeness(candidate):
         return -abs(candidate(DATA) - model(DATA)).numpy().mean()
 
-    q = octet.quantize(model, DATA, metric=closeness, max_drop=0.02, fast=True)
+    q = octet.quantize(model, DATA, metric=closeness, max_drop=0.01, fast=True)
     assert float_layers(q) == ["hard"]
-    assert closeness(q) >= -0.02
+    assert closeness(q) >= -0.01
 
 
 def test_a_budget_that_holds_already_changes_nothing(model):

@@ -1,5 +1,7 @@
 """The statistics that plans are chosen from."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,27 +9,38 @@ from converting import noise
 
 from tf_octet.calibration import samples
 from tf_octet.calibration.fidelity import Sqnr
+from tf_octet.calibration.gradients import send_back
 from tf_octet.calibration.moments import LayerInputs
 from tf_octet.calibration.peaks import ROWS, Peaks, outlier_row
 from tf_octet.calibration.sensitivity import probes
 from tf_octet.conversion.prepare import prepare
-from tf_octet.graph.nodes import Conv, Depthwise, MatMul, Window
+from tf_octet.graph.ir import Graph, Tensor
+from tf_octet.graph.nodes import Activation, Conv, Depthwise, MatMul, Window
 
 
 def layer(kind, shape, **fields):
     return kind(name="layer", inputs=[], outputs=[], weights=noise(*shape, seed=1), **fields)
 
 
-@pytest.mark.parametrize(
-    ("node", "shape"),
-    [
-        (layer(MatMul, (7, 3)), (8, 5, 7)),
-        (layer(Conv, (3, 2, 4, 5), window=Window((2, 1), padding="SAME")), (8, 6, 5, 4)),
-        (layer(Conv, (3, 3, 2, 6), window=Window(dilations=(2, 1)), groups=3), (8, 7, 5, 6)),
-        (layer(Conv, (3, 3, 3, 2), window=Window((1, 2), (1, 1), "EXPLICIT", (2, 0, 1, 3))), (8, 4, 4, 3)),
-        (layer(Depthwise, (5, 5, 3, 2), window=Window((2, 2), padding="SAME")), (8, 4, 7, 3)),
-    ],
-)
+LAYERS = [
+    (layer(MatMul, (7, 3)), (8, 5, 7)),
+    (layer(Conv, (3, 2, 4, 5), window=Window((2, 1), padding="SAME")), (8, 6, 5, 4)),
+    (layer(Conv, (3, 3, 2, 6), window=Window(dilations=(2, 1)), groups=3), (8, 7, 5, 6)),
+    (
+        layer(Conv, (3, 3, 3, 2), window=Window((1, 2), (1, 1), "EXPLICIT", (2, 0, 1, 3))),
+        (8, 4, 4, 3),
+    ),
+    (layer(Depthwise, (5, 5, 3, 2), window=Window((2, 2), padding="SAME")), (8, 4, 7, 3)),
+    (layer(Conv, (3, 3, 2, 2), window=Window(dilations=(2, 2), padding="SAME")), (8, 6, 6, 2)),
+    (layer(Conv, (2, 2, 2, 4), window=Window(), groups=2), (8, 4, 4, 4)),
+    (
+        layer(Depthwise, (3, 3, 2, 1), window=Window((1, 1), (2, 2), "EXPLICIT", (1, 2, 0, 1))),
+        (8, 6, 6, 2),
+    ),
+]
+
+
+@pytest.mark.parametrize(("node", "shape"), LAYERS)
 def test_moments_give_the_mean_and_variance_of_each_output(node, shape):
     x = noise(*shape) + 1
     y = node.linear(tf.constant(x), node.weights).numpy()
@@ -69,8 +82,35 @@ def test_only_a_lone_large_sample_is_an_outlier(large, expected):
 
 def test_spread_covers_sorted_data():
     batches = [[np.full((8, 1), index)] for index in range(12)]
-    assert [batch[0][0, 0] for batch in samples.spread(batches, 24)] == [0, 4, 8]
-    assert len(samples.spread(batches, 1000)) == 12
+    free, fixed = (Graph([], [Tensor("x", tf.float32, (n, 1))], []) for n in (None, 8))
+    assert [batch[0][0, 0] for batch in samples.spread(free, batches, 24)] == [0, 4, 8]
+    assert len(samples.spread(free, batches, 1000)) == 12
+    assert [len(samples.spread(graph, batches, 4)[0][0]) for graph in (free, fixed)] == [4, 8]
+
+
+def test_leaving_out_samples_keeps_the_size_of_batches():
+    batches = [[np.arange(3), np.array(7)], [np.array([3]), np.array(7)]]
+    np.testing.assert_equal(samples.without(batches, [1, 3]), [[np.array([0, 2, 0]), 7]])
+
+
+@pytest.mark.parametrize(("node", "shape"), LAYERS)
+@pytest.mark.parametrize("activation", [Activation(low=0, high=6), Activation("swish")])
+def test_a_layers_gradient_predicts_a_small_change(node, shape, activation):
+    x = tf.constant(noise(*shape))
+    residual = tf.constant(noise(*node.core(x).shape, seed=2))
+    tensors = [Tensor("x", tf.float32, None), Tensor("residual", tf.float32, None)]
+    node = dataclasses.replace(
+        node, inputs=tensors, has_residual=True, residual_scale=np.float32(2), activation=activation
+    )
+    [y] = node.compute(x, residual)
+    signs = tf.sign(noise(*y.shape, seed=3))
+    found = dict(send_back(node, [x, residual], [y], {0: signs}))
+    for tensor, value in zip(tensors, (x, residual), strict=True):
+        change = 1e-4 * tf.sign(found[tensor])
+        [moved] = node.compute(*(v + change if v is value else v for v in (x, residual)))
+        expected = np.sum(found[tensor] * change)
+        assert expected > 0
+        assert np.sum(signs * (moved - y)) == pytest.approx(expected, rel=0.02)
 
 
 def gradient_at_input(function, x):

@@ -33,7 +33,9 @@ def q(model):
 
 
 def renamed(report, *names):
-    rows = [dataclasses.replace(row, name=names[i % len(names)]) for i, row in enumerate(report.rows)]
+    rows = [
+        dataclasses.replace(row, name=names[i % len(names)]) for i, row in enumerate(report.rows)
+    ]
     return dataclasses.replace(report, rows=tuple(rows), notes=names)
 
 

@@ -8,7 +8,6 @@ steps take from the next layer's weights. The cheapest rule is then fitted to al
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,16 +19,16 @@ from tf_octet.graph.plan import Tie
 
 # A range ends some multiples of the tail's scale beyond the start of the tail.
 _HEADROOMS = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0, 16.0)
-# The short tail sees a plateau of rare large values for what it is.
-_TAIL_PEAKS = (8, 3)
+_TAIL_PEAKS = 8
+# Where the upper half of a tail is this much flatter than the whole, the values have a plateau.
+_PLATEAU = 8
 _FEWEST_PEAKS = 4
 # No step may cost less than this part of the costliest one. At 1, the channels are equalized. The
 # last floor gives one step to the whole tensor.
 _FLOORS = (1 / 256, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0, np.inf)
 # A clipped peak takes its neighbours along, and their errors add up where rounding errors cancel.
 _CLIPPED_POSITIONS = 30
-# The fitted tail counts as much as the measured peaks of this many channels.
-_PRIOR_CHANNELS = 4
+_PRIOR = 1.0
 _WEIGHT_NOISE = 0.5
 _SMALLEST_STEP = 1e-30
 
@@ -79,26 +78,23 @@ def by_error(tie: Tie, statistics: Statistics, *, per_channel: bool, summed: boo
     floors = np.array(_FLOORS if per_channel and tie.size > 1 else _FLOORS[-1:])[:, None]
     whole = -np.sort(-peaks.max(2, keepdims=True), axis=1)
     peaks = -np.sort(-peaks, axis=1)
-    counts = sorted({min(count, (peaks.shape[1] - 1) // 2) for count in _TAIL_PEAKS})
-    trials = [_Tails(peaks[:, 1:], whole[:, 1:], count, prices) for count in counts]
-    rules = list(itertools.product(trials, _HEADROOMS))
+    trial = _Tails(peaks[:, 1:], whole[:, 1:], prices)
     costs = np.array(
         [
             _cost(*trial.fit(headroom, floors), peaks, trial, prices, statistics.samples)
-            for trial, headroom in rules
+            for headroom in _HEADROOMS
         ]
     )
-    rule, floor = divmod(int(costs.argmin()), len(floors))
-    trial, headroom = rules[rule]
-    steps, zero_point = _Tails(peaks, whole, trial.count, prices).fit(headroom, floors[floor])
+    headroom, floor = divmod(int(costs.argmin()), len(floors))
+    steps, zero_point = _Tails(peaks, whole, prices).fit(_HEADROOMS[headroom], floors[floor])
     return Range(_usable(steps), zero_point, float(costs.min()))
 
 
 class _Tails:
     """Exponential tails, fitted to the largest of the sorted peaks on each side of each channel."""
 
-    def __init__(self, peaks: Array, whole: Array, count: int, prices: _Prices) -> None:
-        self.count = count
+    def __init__(self, peaks: Array, whole: Array, prices: _Prices) -> None:
+        self.count = min(_TAIL_PEAKS, peaks.shape[1] // 2)
         self._prices = prices
         self._whole = self._fit(whole)
         self.start, scale = self._fit(peaks)
@@ -107,8 +103,13 @@ class _Tails:
         self.scale = (scale + np.minimum(pooled, scale.max(1, keepdims=True))) / 2
 
     def _fit(self, peaks: Array) -> tuple[Array, Array]:
-        start = peaks[:, self.count]
-        return start, peaks[:, : self.count].mean(1) - start
+        """Returns where the tail starts, and its scale: the mean excess over that start."""
+        full, upper = (
+            np.stack([peaks[:, count], peaks[:, :count].mean(1) - peaks[:, count]])
+            for count in (self.count, max(self.count // 2, min(self.count, 3)))
+        )
+        start, scale = np.where(upper[1] * _PLATEAU < full[1], upper, full)
+        return start, scale
 
     def fit(self, headroom: float, floors: Array) -> tuple[Array, int]:
         """Returns the steps for each floor, and the zero point."""
@@ -144,11 +145,11 @@ def _cost(
     """The expected output error for each row of `steps`."""
     steps = np.maximum(steps, _SMALLEST_STEP)
     ends = steps[:, None] * np.array([255 - zero_point, zero_point])[:, None]
-    measured = (np.maximum(peaks[:, : max(_TAIL_PEAKS) + 1] - ends[:, :, None], 0) ** 2).sum(2)
+    measured = (np.maximum(peaks[:, : tails.count + 1] - ends[:, :, None], 0) ** 2).sum(2)
+    # Clipping is rare, so a few samples often miss it. The fitted tail has its say as well.
     beyond = np.maximum(ends - tails.start, 0) / np.maximum(tails.scale, _SMALLEST_STEP)
     predicted = 2 * tails.count * tails.scale**2 * np.exp(-beyond)
-    trust = _PRIOR_CHANNELS / (_PRIOR_CHANNELS + steps.shape[-1])
-    clipped = (measured + trust * predicted).sum(1) / samples
+    clipped = (measured + _PRIOR * predicted).sum(1) / samples
     cost: Array = steps**2 @ prices.rounding + clipped @ prices.clipping
     return cost + _weight_noise(steps, prices)
 

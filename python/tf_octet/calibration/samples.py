@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
-from tf_octet.graph.ir import Array, Tensor
+from tf_octet.graph.ir import Array, Graph, Tensor
 
 Batch = Sequence[Array]
 
@@ -31,8 +31,13 @@ def spread_indices(batches: Sequence[Batch], samples: int) -> list[int]:
     return [index * len(batches) // count for index in range(count)]
 
 
-def spread(batches: Sequence[Batch], samples: int) -> list[Batch]:
-    return [batches[index] for index in spread_indices(batches, samples)]
+def spread(graph: Graph, batches: Sequence[Batch], samples: int) -> list[Batch]:
+    """Those batches, cut to at most `samples` each where the graph's batch size is free."""
+    free = [tensor.shape is None or tensor.shape[:1] == (None,) for tensor in graph.inputs]
+    return [
+        [array[:samples] if cut else array for array, cut in zip(batches[i], free, strict=True)]
+        for i in spread_indices(batches, samples)
+    ]
 
 
 def without(batches: Sequence[Batch], unwanted: Container[int]) -> list[Batch]:

@@ -14,9 +14,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet.calibration import samples
+from tf_octet.calibration.gradients import send_back
 from tf_octet.graph import export
 from tf_octet.graph.ir import Array, Graph, Node, Tensor
-from tf_octet.graph.stock import Stock
 
 
 class Probe(NamedTuple):
@@ -56,7 +56,7 @@ def probes(graph: Graph, batch: samples.Batch, random: np.random.Generator) -> I
         }
         for index, gradient in arriving.items():
             yield Probe(node.outputs[index], outputs[index], gradient, node, inputs)
-        for tensor, gradient in _send_back(node, inputs, arriving):
+        for tensor, gradient in send_back(node, inputs, outputs, arriving):
             gradients[tensor] = gradients[tensor] + gradient if tensor in gradients else gradient
     for tensor, array in zip(graph.inputs, batch, strict=True):
         if tensor.dtype.is_floating:
@@ -68,38 +68,6 @@ def _signs(value: tf.Tensor, random: np.random.Generator) -> tf.Tensor:
     array = np.asarray(value, np.float64)
     norm = np.linalg.norm(array[np.isfinite(array)]) or 1.0
     return tf.cast(random.choice([-1 / norm, 1 / norm], array.shape), value.dtype)
-
-
-def _send_back(
-    node: Node, inputs: list[tf.Tensor], arriving: dict[int, tf.Tensor]
-) -> list[tuple[Tensor, tf.Tensor]]:
-    """Runs the node again under a tape of its own, so that no tape holds the whole model."""
-    watched = {
-        tensor: tf.identity(value)
-        for tensor, value in zip(node.inputs, inputs, strict=True)
-        if tensor.dtype.is_floating and tensor.value is None
-    }
-    if not watched or not arriving or node.stateful or (isinstance(node, Stock) and node.functions):
-        return []
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(list(watched.values()))
-        outputs = node.compute(*map(watched.get, node.inputs, inputs))
-    try:
-        found = tape.gradient(
-            [outputs[index] for index in arriving], list(watched.values()), list(arriving.values())
-        )
-    except (LookupError, NotImplementedError, tf.errors.OpError):  # No gradient, or no kernel.
-        return []
-    pairs = zip(watched, found, strict=True)
-    return [(tensor, _finite(gradient)) for tensor, gradient in pairs if gradient is not None]
-
-
-def _finite(gradient: tf.Tensor | tf.IndexedSlices) -> tf.Tensor:
-    """Drops the gradient where it is undefined, as for a square root at zero."""
-    dense = tf.convert_to_tensor(gradient)
-    if tf.math.is_finite(tf.reduce_sum(dense)):
-        return dense
-    return tf.where(tf.math.is_finite(dense), dense, tf.zeros_like(dense))
 
 
 class Sensitivity:

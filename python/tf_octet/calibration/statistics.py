@@ -19,6 +19,7 @@ from tf_octet.graph.nodes import Weighted
 # The moments of a layer come from about this many patches, and from some of every sample.
 _PATCHES = 6144
 _FEWEST_PATCHES_PER_SAMPLE = 4
+_FEW_SAMPLES = 10
 
 
 @dataclasses.dataclass
@@ -41,10 +42,15 @@ class Statistics:
 
     def notes(self) -> tuple[str, ...]:
         """What the user should know about the data."""
-        if not self.ignored:
-            return ()
-        which = " or ".join(map(str, self.ignored))
-        return (f"Sample {which} dwarfs all others, so calibration ignores it. Check the data.",)
+        notes = []
+        if which := " or ".join(map(str, self.ignored)):
+            notes.append(f"Sample {which} dwarfs all others and was ignored. Check the data.")
+        if self.samples < _FEW_SAMPLES:
+            notes.append(
+                f"With fewer than {_FEW_SAMPLES} samples, new data may well be clipped and fare "
+                "worse than these figures say. About 100 samples are enough."
+            )
+        return tuple(notes)
 
 
 def collect(
@@ -70,7 +76,7 @@ def collect(
         statistics = _forward(graph, nodes, batches, covariance, progress)
         statistics.ignored = np.concatenate(numbers)[suspects].tolist()
     random = np.random.default_rng(0)
-    for batch in samples.shown(samples.spread(batches, probed_samples), "Probing", progress):
+    for batch in samples.shown(samples.spread(graph, batches, probed_samples), "Probing", progress):
         for probe in probes(graph, batch, random):
             if probe.tensor in statistics.sensitivity:
                 statistics.sensitivity[probe.tensor].add(probe, samples.size(batch))

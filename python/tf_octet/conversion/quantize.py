@@ -60,7 +60,7 @@ def quantize(
     if wanted:
         outcome = budget.meet(wanted, planner, batches, lambda p: assemble(prepared, p, Report()))
     plan = outcome.plan if outcome else planner.plan()
-    measured = samples.spread(batches, effort.probed_samples)
+    measured = samples.spread(graph, batches, effort.probed_samples)
     notes = planner.statistics.notes()
     report = build_report(graph, plan, measured, notes=notes, budget=outcome, progress=progress)
     return assemble(prepared, plan, report)

@@ -133,7 +133,7 @@ def _ranked(
     """Orders the nodes by the error that float removes, over its price."""
     errors = OwnErrors(plan, planner.graph.nodes)
     random = np.random.default_rng(0)
-    for batch in samples.spread(batches, planner.effort.probed_samples):
+    for batch in samples.spread(planner.graph, batches, planner.effort.probed_samples):
         for probe in probes(planner.graph, batch, random):
             errors.add(probe, samples.size(batch))
     shares = errors.shares()

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
+import threadpoolctl
 
 from tf_octet.calibration import ranges, samples
 from tf_octet.calibration.statistics import collect
 from tf_octet.graph.ir import Array, Graph, Node, Tensor
 from tf_octet.graph.nodes import Depthwise, Fused, Weighted
-from tf_octet.graph.plan import Encoding, Plan, Tie, Weights
+from tf_octet.graph.plan import Encoding, Placement, Plan, Tie, Weights
 from tf_octet.passes.compensate import compensate
 from tf_octet.passes.correct_bias import correct_bias
 from tf_octet.passes.float_shortcuts import float_shortcuts
@@ -38,7 +41,7 @@ class Effort:
 
 
 FULL = Effort()
-FAST = Effort(compensate=False, float_shortcuts=False, calibrated_samples=32, probed_samples=8)
+FAST = Effort(compensate=False, float_shortcuts=False, calibrated_samples=32, probed_samples=4)
 
 
 class Planner:
@@ -53,15 +56,16 @@ class Planner:
     ) -> None:
         self.graph = graph
         self.effort = effort
-        self.statistics = collect(
-            graph,
-            place(graph).int8,
-            batches,
-            calibrated_samples=effort.calibrated_samples,
-            probed_samples=effort.probed_samples,
-            covariance=effort.compensate,
-            progress=progress,
-        )
+        with _one_blas_thread():
+            self.statistics = collect(
+                graph,
+                place(graph).int8,
+                batches,
+                calibrated_samples=effort.calibrated_samples,
+                probed_samples=effort.probed_samples,
+                covariance=effort.compensate,
+                progress=progress,
+            )
         self._ranges: dict[tuple[frozenset[Tensor], int, bool], ranges.Range] = {}
         self._weights: dict[tuple[Weighted, bytes], Weights] = {}
         self._unfit = self._unfit_nodes()
@@ -73,7 +77,10 @@ class Planner:
 
     def plan(self, keep_float: Mapping[Node, str] | None = None) -> Plan:
         """Returns the plan in which the nodes of `keep_float` stay float too."""
-        placement = place(self.graph, {**self._unfit, **(keep_float or {})})
+        with _one_blas_thread():
+            return self._plan(place(self.graph, {**self._unfit, **(keep_float or {})}))
+
+    def _plan(self, placement: Placement) -> Plan:
         layers = [node for node in self.statistics.layer_inputs if node in placement.int8]
         summed = {node.inputs[0] for node in layers if not isinstance(node, Depthwise)}
         chosen = {tie: self._range(tie, not summed.isdisjoint(tie.slots)) for tie in placement.ties}
@@ -123,3 +130,12 @@ class Planner:
                 weights = correct_bias(node, input_step, weights, inputs)
             self._weights[key] = weights
         return self._weights[key]
+
+
+_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
+
+
+def _one_blas_thread() -> AbstractContextManager[object]:
+    """NumPy's products are small here, and its idle threads would spin against TensorFlow's."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit

@@ -80,6 +80,8 @@ def test_this_cpus_families_equal_the_reference(native, tmp_path):
     output = run(link(CXX, native, tmp_path), "1000")
     assert_covered(output, supported_isas(), PATHS)
     assert_covered(output, ["portable"], WINOGRAD)
+    if "avx2" in supported_isas():
+        assert_covered(output, ["avx2"], ["chained", *WINOGRAD])
 
 
 def test_a_family_shares_no_code_with_the_others(native):

@@ -42,8 +42,13 @@ class Case {
     return bytes;
   }
 
+  // Half the time they are mostly small, as trained ones are.
   int8_t* Weights(const FilterShape& s) {
-    return reinterpret_cast<int8_t*>(Bytes(s.height * s.width * s.inputs * s.outputs, 128, 127));
+    const int64_t count = s.height * s.width * s.inputs * s.outputs;
+    auto* const weights = reinterpret_cast<int8_t*>(Bytes(count, 128, 127));
+    const int divisor = OneOf({1, 1, 1, 2, 3, 8});
+    for (int64_t i = 0; i < count; ++i) weights[i] /= Chance(3) ? 1 : divisor;
+    return weights;
   }
 
   float* Floats(int64_t count, float low, float high) {

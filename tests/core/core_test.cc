@@ -77,6 +77,7 @@ void CheckConv(uint32_t seed, const ConvCase& c) {
   };
   Check(seed, c.epilogue.type, c.count(), reference,
         {{"direct", by(Method::kDirect)},
+         {"chained", by(Method::kChained)},
          {"depthwise", by(Method::kDepthwise)},
          {"winograd2", by(Method::kWinograd2)},
          {"winograd4", by(Method::kWinograd4)}});

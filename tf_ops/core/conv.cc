@@ -37,6 +37,7 @@ double WinogradCycles(const Window& w, const Filter& filter, int side) {
 
 bool Handles(Method method, const Window& window, const Filter& filter) {
   if (method == Method::kDirect) return true;
+  if (method == Method::kChained) return filter.family().chained_gemm.multiply;
   if (method == Method::kDepthwise) return DepthwiseConv::Handles(filter.weights(), window);
   return WinogradConv::Handles(filter.family(), filter.weights(), window, Side(method));
 }
@@ -53,7 +54,11 @@ Method FastestMethod(const Window& window, const Filter& filter) {
       least = cycles;
     }
   }
-  return best;
+  // Chained weights are half as large again, so they need enough rows to share them.
+  constexpr int64_t kFewestChainedRows = 12;
+  const bool chained =
+      best == Method::kDirect && OutputPixels(window) >= kFewestChainedRows && filter.chains_pay();
+  return chained ? Method::kChained : best;
 }
 
 void Convolve(const Pool& pool, const Window& window, const Operand& x, const Filter& filter,
@@ -65,7 +70,9 @@ void Convolve(Method method, const Pool& pool, const Window& window, const Opera
               const Filter& filter, const Epilogue& epilogue, void* out) {
   if (OutputPixels(window) == 0) return;
   const Destination to{&epilogue, out, filter.weights().shape.outputs};
-  if (method == Method::kDirect) return filter.direct().Run(pool, window, x, to);
+  if (method == Method::kDirect || method == Method::kChained) {
+    return filter.direct(method == Method::kChained).Run(pool, window, x, to);
+  }
   if (method == Method::kDepthwise) return filter.depthwise().Run(pool, window, x, to);
   filter.winograd(Side(method)).Run(pool, window, x, to);
 }

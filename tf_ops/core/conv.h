@@ -7,7 +7,7 @@
 namespace octet {
 
 // All methods give the same bits.
-enum class Method { kDirect, kDepthwise, kWinograd2, kWinograd4 };
+enum class Method { kDirect, kChained, kDepthwise, kWinograd2, kWinograd4 };
 
 bool Handles(Method method, const Window& window, const Filter& filter);
 

@@ -1,6 +1,7 @@
 #include "tf_ops/core/conv_direct.h"
 
 #include "tf_ops/core/block.h"
+#include "tf_ops/core/chains.h"
 #include "tf_ops/core/window.h"
 
 namespace octet {
@@ -29,42 +30,87 @@ bool IsPointwise(const Window& w) {
 
 }  // namespace
 
-DirectConv::DirectConv(const Family& family, const Weights& weights)
-    : family_(family),
-      weights_(weights),
-      merged_(GroupsToMerge(weights.shape)),
-      groups_(weights.shape.groups / merged_),
-      inputs_(weights.shape.inputs * merged_),
-      panels_(family.gemm, family.lanes, weights.shape.height * weights.shape.width * inputs_,
-              weights.shape.outputs / groups_),
-      packed_(groups_ * panels_.size()) {
+DirectConv::Matrices::Matrices(const Gemm& gemm, int lanes, const Weights& weights)
+    : weights(weights),
+      merged(GroupsToMerge(weights.shape)),
+      groups(weights.shape.groups / merged),
+      inputs(weights.shape.inputs * merged),
+      panels(gemm, lanes, weights.shape.height * weights.shape.width * inputs,
+             weights.shape.outputs / groups),
+      panels_per_group(DivideUp(panels.channels(), panels.width())) {}
+
+void DirectConv::Matrices::Pack(int64_t panel, std::vector<uint8_t>* out) const {
   const FilterShape& shape = weights.shape;
-  const int64_t outputs = panels_.channels(), narrow = outputs / merged_;
-  std::vector<int8_t> row(outputs);
-  for (int64_t group = 0; group < groups_; ++group) {
-    int8_t* const matrix = packed_.data<int8_t>() + group * panels_.size();
-    for (int64_t k = 0; k < shape.height * shape.width * inputs_; ++k) {
-      const int64_t input = k % inputs_, first = input / shape.inputs * narrow;
-      std::fill(row.begin(), row.end(), 0);
-      std::copy_n(weights.Row(k / inputs_, input % shape.inputs) + group * outputs + first, narrow,
-                  row.begin() + first);
-      for (int64_t n = 0; n < outputs; n += panels_.width()) {
-        panels_.PackRow(n, k, row.data() + n, matrix + n * panels_.depth());
+  const int64_t first = channel(panel), outputs = panels.channels(), narrow = outputs / merged;
+  const int64_t group_start = panel / panels_per_group * outputs, at = out->size();
+  out->resize(at + panels.size(first));
+  std::vector<int8_t> sparse(merged > 1 ? outputs : 0);
+  for (int64_t tap = 0, k = 0; tap < shape.height * shape.width; ++tap) {
+    for (int64_t member = 0; member < merged; ++member) {
+      std::fill(sparse.begin(), sparse.end(), 0);
+      for (int64_t input = 0; input < shape.inputs; ++input, ++k) {
+        const int8_t* row = weights.Row(tap, input) + group_start;
+        if (merged > 1) {
+          std::copy_n(row + member * narrow, narrow, &sparse[member * narrow]);
+          row = sparse.data();
+        }
+        panels.PackRow(first, k, row + first, reinterpret_cast<int8_t*>(out->data() + at));
       }
     }
   }
 }
 
+double DirectConv::Matrices::PackChained(int64_t panel, std::vector<uint8_t>* out) const {
+  std::vector<uint8_t> plain;
+  Pack(panel, &plain);
+  return PackChains(reinterpret_cast<const int8_t*>(plain.data()), panels.steps(),
+                    plain.size() / panels.depth(), out);
+}
+
+bool DirectConv::ChainsPay(const Family& family, const Weights& weights) {
+  constexpr double kBreakEven = 0.86;
+  if (!family.chained_gemm.multiply) return false;
+  const Matrices matrices(family.chained_gemm, family.lanes, weights);
+  const int64_t samples = std::min<int64_t>(matrices.panel_count(), 4);
+  std::vector<uint8_t> unused;
+  double cost = 0;
+  for (int64_t i = 0; i < samples; ++i) {
+    cost += matrices.PackChained(i * matrices.panel_count() / samples, &unused);
+  }
+  return cost / samples < kBreakEven;
+}
+
+DirectConv::DirectConv(const Family& family, const Weights& weights, bool chained)
+    : family_(family),
+      gemm_(chained ? family.chained_gemm : family.gemm),
+      matrices_(gemm_, family.lanes, weights),
+      starts_{0} {
+  std::vector<uint8_t> bytes;
+  bytes.reserve(matrices_.groups * matrices_.panels.size() * (chained ? 2 : 1));
+  for (int64_t panel = 0; panel < matrices_.panel_count(); ++panel) {
+    if (chained) {
+      matrices_.PackChained(panel, &bytes);
+    } else {
+      matrices_.Pack(panel, &bytes);
+    }
+    starts_.push_back(bytes.size());
+  }
+  packed_ = Buffer(bytes.size());
+  std::copy(bytes.begin(), bytes.end(), packed_.data());
+}
+
 void DirectConv::Run(const Pool& pool, const Window& image_window, const Operand& x,
                      const Destination& to) const {
-  const Gemm& gemm = family_.gemm;
-  const int64_t pixels = OutputPixels(image_window), outputs = panels_.channels();
+  const Gemm& gemm = gemm_;
+  const Panels& panels = matrices_.panels;
+  const int64_t groups = matrices_.groups, inputs = matrices_.inputs;
+  const int64_t pixels = OutputPixels(image_window), outputs = panels.channels();
   const bool pointwise = IsPointwise(image_window);
   const Window window = pointwise ? MatrixWindow(pixels, image_window.channels) : image_window;
-  const bool in_place = pointwise && gemm.input == Input::kBytes && inputs_ == panels_.depth();
+  const bool in_place = pointwise && gemm.input == Input::kBytes && inputs == panels.depth();
   const auto* const codes = static_cast<const uint8_t*>(x.data);
 
-  const int64_t row_bytes = panels_.depth() * SizeOf(gemm.input);
+  const int64_t row_bytes = panels.depth() * SizeOf(gemm.input);
   const int64_t stride = in_place ? window.channels : SpreadStride(row_bytes);
   const int64_t tiles = DivideUp(pixels, gemm.tile_rows);
   const int64_t most_tiles =
@@ -75,33 +121,33 @@ void DirectConv::Run(const Pool& pool, const Window& image_window, const Operand
   // Scratch: the sums, the patches with room for the gather's overrun, and a widened panel.
   const int64_t rows_at = block_rows * kChunk * sizeof(int32_t);
   const int64_t panel_at = rows_at + (in_place ? 0 : block_rows * stride + 2 * kCacheLine);
-  const int64_t scratch_bytes = panel_at + (gemm.input == Input::kWords ? 2 * panels_.size(0) : 0);
+  const int64_t scratch_bytes = panel_at + (gemm.input == Input::kWords ? 2 * panels.size(0) : 0);
 
-  ParallelFor(pool, blocks * groups_ * chunks, scratch_bytes, [&](int64_t task, Scratch& scratch) {
-    const int64_t patches = task / chunks, group = patches % groups_;
-    const int64_t pixel = patches / groups_ * block_rows, first = task % chunks * kChunk;
+  ParallelFor(pool, blocks * groups * chunks, scratch_bytes, [&](int64_t task, Scratch& scratch) {
+    const int64_t patches = task / chunks, group = patches % groups;
+    const int64_t pixel = patches / groups * block_rows, first = task % chunks * kChunk;
     const int64_t rows = std::min(block_rows, pixels - pixel);
     const int64_t channel = group * outputs + first, channels = std::min(kChunk, outputs - first);
-    const uint8_t* a = in_place ? codes + pixel * stride + group * inputs_ : scratch.data + rows_at;
+    const uint8_t* a = in_place ? codes + pixel * stride + group * inputs : scratch.data + rows_at;
     if (!in_place && scratch.holds != patches) {
-      family_.gather({&window, codes, static_cast<uint8_t>(x.zero_point), pixel, rows,
-                      group * inputs_, inputs_, scratch.data + rows_at, stride});
+      gemm.gather({&window, codes, static_cast<uint8_t>(x.zero_point), pixel, rows, group * inputs,
+                   inputs, scratch.data + rows_at, stride});
       scratch.holds = patches;
     }
 
     alignas(kCacheLine) int32_t start[kChunk] = {};
     if (const int offset = OffsetOf(gemm.input) - x.zero_point) {
-      for (int64_t n = 0; n < channels; ++n) start[n] = offset * weights_.sums[channel + n];
+      for (int64_t n = 0; n < channels; ++n)
+        start[n] = offset * matrices_.weights.sums[channel + n];
     }
     auto* const sums = reinterpret_cast<int32_t*>(scratch.data);
-    const uint8_t* panel = packed_.data() + group * panels_.size() + first * panels_.depth();
-    for (int64_t n = 0; n < channels; n += panels_.width()) {
-      const int64_t bytes = panels_.size(first + n);
-      const bool last = panel + bytes == packed_.data() + packed_.size();
-      gemm.multiply({a, stride, rows, panel, panels_.steps(), panels_.vectors(first + n), start + n,
-                     sums + n, kChunk, last ? packed_.data() : panel + bytes, bytes,
+    int64_t panel = group * matrices_.panels_per_group + first / panels.width();
+    for (int64_t n = 0; n < channels; n += panels.width(), ++panel) {
+      const int64_t next = panel + 1 < matrices_.panel_count() ? panel + 1 : 0;
+      gemm.multiply({a, stride, rows, packed_.data() + starts_[panel], panels.steps(),
+                     panels.vectors(first + n), start + n, sums + n, kChunk,
+                     packed_.data() + starts_[next], starts_[next + 1] - starts_[next],
                      scratch.data + panel_at});
-      panel += bytes;
     }
     family_.finish(*to.epilogue,
                    BlockAt(to, {sums, Type::kInt32}, kChunk, pixel, rows, channel, channels));

@@ -36,16 +36,6 @@ struct GemmArgs {
   uint8_t* scratch;  // with Input::kWords and int8 weights, room for the panel widened
 };
 
-// A matrix product. Its weights are panels of [depth / step][channels of the panel][step].
-struct Gemm {
-  void (*multiply)(const GemmArgs&) = nullptr;
-  Input input = Input::kBytes;
-  int step = 0;
-  int tile_rows = 0;
-  int tile_vectors = 0;
-  float macs_per_cycle = 0;  // roughly; only to choose between methods
-};
-
 // Copies the patches under `count` output pixels from `first` on to the rows of a matrix, in the
 // order [kernel row][kernel column][`channels` channels from `channel` on]. A row may be overrun
 // by 64 elements.
@@ -57,6 +47,17 @@ struct GatherArgs {
   int64_t channel, channels;
   uint8_t* rows;
   int64_t row_stride;  // bytes
+};
+
+// A matrix product. Its weights are panels of [depth / step][channels of the panel][step].
+struct Gemm {
+  void (*multiply)(const GemmArgs&) = nullptr;
+  void (*gather)(const GatherArgs&) = nullptr;
+  Input input = Input::kBytes;
+  int step = 0;
+  int tile_rows = 0;
+  int tile_vectors = 0;
+  float macs_per_cycle = 0;  // roughly; only to choose between methods
 };
 
 // `rows` rows of `channels` values on their way through the epilogue. Strides count elements.
@@ -146,7 +147,7 @@ struct Family {
   int lanes = 0;  // 32-bit lanes in a vector
 
   Gemm gemm;
-  void (*gather)(const GatherArgs&) = nullptr;  // for `gemm.input`
+  Gemm chained_gemm;  // AVX2 only: faster on most trained weights (see chains.h)
   Depthwise depthwise;
 
   // Absent where products of int16 are too slow for Winograd to pay.

@@ -31,7 +31,10 @@ class Filter {
     return found == all.end() ? -1 : found - all.begin();
   }
 
-  const DirectConv& direct() const { return direct_.Get(family_, weights_); }
+  bool chains_pay() const { return chains_pay_.Get(family_, weights_).value; }
+  const DirectConv& direct(bool chained) const {
+    return (chained ? chained_ : direct_).Get(family_, weights_, chained);
+  }
   const DepthwiseConv& depthwise() const { return depthwise_.Get(family_, weights_); }
   const WinogradConv& winograd(int side) const {
     return (side == 2 ? winograd2_ : winograd4_).Get(family_, weights_, side);
@@ -57,9 +60,16 @@ class Filter {
     mutable std::unique_ptr<T> value_;
   };
 
+  struct ChainsPay {
+    ChainsPay(const Family& family, const Weights& weights)
+        : value(DirectConv::ChainsPay(family, weights)) {}
+    bool value;
+  };
+
   const Family& family_;
   const Weights weights_;
-  Lazy<DirectConv> direct_;
+  Lazy<ChainsPay> chains_pay_;
+  Lazy<DirectConv> direct_, chained_;
   Lazy<DepthwiseConv> depthwise_;
   Lazy<WinogradConv> winograd2_, winograd4_;
 };

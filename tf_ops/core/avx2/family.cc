@@ -1,4 +1,6 @@
-// AVX2 has no exact product of bytes: vpmaddubsw saturates. So operands are widened for vpmaddwd.
+// AVX2 has no exact product of bytes: vpmaddubsw saturates. So operands are widened for vpmaddwd,
+// or the weights are rearranged until nothing can saturate (chained_gemm.h).
+#include "tf_ops/core/avx2/chained_gemm.h"
 #include "tf_ops/core/simd/make_family.h"
 #include "tf_ops/core/simd/x86.h"
 
@@ -29,8 +31,15 @@ struct WordDot {
   }
 };
 
+constexpr Family Make() {
+  Family family = MakeFamily<WordDot, WordDot>("avx2");
+  family.chained_gemm = {MultiplyChained, Gather<Ymm, Input::kBytes>, Input::kBytes, 4, kChainRows,
+                         kChainVectors};
+  return family;
+}
+
 }  // namespace
 
-constexpr Family kAvx2 = MakeFamily<WordDot, WordDot>("avx2");
+constexpr Family kAvx2 = Make();
 
 }  // namespace octet

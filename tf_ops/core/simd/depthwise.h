@@ -18,63 +18,98 @@ constexpr int kDepthwiseBlock = 4 * D::Vec::kLanes;
 // Dot products per pass over a row. Their weights stay in registers.
 constexpr int kDotsPerPass = 6;
 
-template <class D, class Count>
-void StageUnit(const DepthwiseArgs& args, const uint8_t* row, int32_t* to, Count count) {
-  using V = typename D::Vec;
-  const Axis axis = args.window->x;
-  const int64_t channels = args.window->channels, step = args.column_step;
-  const int64_t last_inner = axis.input - 1 - (D::kTaps - 1) * axis.dilation;
-  const Unit padding = Splat<Unit>(args.zero_point);
-  int64_t x = args.x0 * axis.stride - axis.padding;
-  for (int64_t left = args.columns; left > 0; --left, x += step, to += kDepthwiseBlock<D>) {
-    Unit taps[D::kTaps];
-    const bool inner = row && x >= 0 && x <= last_inner;
-    OCTET_UNROLL
-    for (int t = 0; t < D::kTaps; ++t) {
-      const int64_t column = x + t * axis.dilation;
-      const bool inside = __builtin_expect(inner, 1) || (row && column >= 0 && column < axis.input);
-      taps[t] = inside ? LoadFirst<Unit>(row + column * channels, count) : padding;
-    }
-    typename V::Int words[V::kParts];
-    D::Interleave(taps, words);
-    OCTET_UNROLL
-    for (int p = 0; p < V::kParts; ++p) Store(to + p * V::kLanes, words[p]);
-  }
-}
-
+// Stages the rows of one task.
 template <class D>
-void StageRow(const DepthwiseArgs& a, int64_t y, int32_t* to) {
-  const Window& w = *a.window;
-  const bool inside = y >= 0 && y < w.y.input && w.x.input > 0;
-  ForEachUnit(a.channels, [&](int64_t c, auto count) {
-    const uint8_t* row = inside ? a.image + y * w.x.input * w.channels + a.channel + c : nullptr;
-    StageUnit<D>(a, row, to + c, count);
-  });
-}
+class RowStager {
+ public:
+  explicit RowStager(const DepthwiseArgs& a)
+      : a_(a), first_x_(a.x0 * a.window->x.stride - a.window->x.padding) {
+    const Axis& axis = a.window->x;
+    const auto columns_before = [&](int64_t x) {
+      return x <= first_x_ ? 0 : Min(DivideUp(x - first_x_, a.column_step), a.columns);
+    };
+    inner_begin_ = columns_before(0);
+    inner_end_ = Max(inner_begin_, columns_before(axis.input - (D::kTaps - 1) * axis.dilation));
+  }
+
+  __attribute__((noinline)) void Stage(int64_t y, int32_t* to) const {
+    const Window& w = *a_.window;
+    const int64_t width = y >= 0 && y < w.y.input ? w.x.input : 0;
+    const int64_t row = y * w.x.input * w.channels + a_.channel;
+    ForEachUnit(a_.channels,
+                [&](int64_t c, auto count) { StageUnit(row + c, width, to + c, count); });
+  }
+
+ private:
+  using V = typename D::Vec;
+
+  // `width` is 0 for a row of padding.
+  template <class Count>
+  __attribute__((always_inline)) void StageUnit(int64_t row, int64_t width, int32_t* to,
+                                                Count count) const {
+    const uint8_t* const image = a_.image;
+    const int64_t channels = a_.window->channels, dilation = a_.window->x.dilation;
+    const int64_t step = a_.column_step;
+    const Unit padding = Splat<Unit>(a_.zero_point);
+    int64_t x = first_x_;
+    const auto stage = [&](int64_t columns, bool inner) __attribute__((always_inline)) {
+      for (; columns > 0; --columns, x += step, to += kDepthwiseBlock<D>) {
+        Unit taps[D::kTaps];
+        OCTET_UNROLL
+        for (int t = 0; t < D::kTaps; ++t) {
+          const int64_t column = x + t * dilation;
+          const bool inside = inner || (column >= 0 && column < width);
+          taps[t] = inside ? LoadFirst<Unit>(image + (row + column * channels), count) : padding;
+        }
+        typename V::Int words[V::kParts];
+        D::Interleave(taps, words);
+        OCTET_UNROLL
+        for (int p = 0; p < V::kParts; ++p) Store(to + p * V::kLanes, words[p]);
+      }
+    };
+    const int64_t inner = width ? inner_end_ - inner_begin_ : 0;
+    stage(inner_begin_, false);
+    stage(inner, true);
+    stage(a_.columns - inner_begin_ - inner, false);
+  }
+
+  const DepthwiseArgs& a_;
+  const int64_t first_x_;
+  int64_t inner_begin_, inner_end_;  // the columns whose taps all lie in the image
+};
 
 // Adds kDots dot products to the sums of one output row. `from` is the sums themselves, or with a
 // stride of 0 their start values.
 template <class D, int kDots>
-void AccumulateRow(const DepthwiseArgs& a, const int32_t* const* words, int64_t word_stride,
-                   const int32_t* weights, const int32_t* from, int64_t from_stride) {
+__attribute__((noinline)) void AccumulateRow(const DepthwiseArgs& a, const int32_t* const* words,
+                                             int64_t word_stride, const int32_t* weights,
+                                             const int32_t* from, int64_t from_stride) {
   using Int = typename D::Vec::Int;
-  constexpr int kBlock = kDepthwiseBlock<D>;
-  const int64_t pixels = a.x1 - a.x0, channels = a.channels;
-  int32_t* const sums = a.sums;
+  constexpr int kBlock = kDepthwiseBlock<D>, kLanes = D::Vec::kLanes;
+  constexpr int kVectors = kLanes < kUnit ? 2 : 1;
+  const int64_t channels = a.channels;
+  int32_t *const sums = a.sums, *const end = sums + (a.x1 - a.x0) * kBlock;
   const int32_t* rows[kDots];
   OCTET_UNROLL
   for (int d = 0; d < kDots; ++d) rows[d] = words[d];
-  for (int64_t c = 0; c < channels; c += D::Vec::kLanes) {
-    Int w[kDots];
+  for (int64_t c = 0; c < channels; c += kVectors * kLanes) {
+    Int w[kDots][kVectors];
     OCTET_UNROLL
-    for (int d = 0; d < kDots; ++d) w[d] = Load<Int>(weights + d * kBlock + c);
-    for (int64_t i = 0; i < pixels; ++i) {
-      Int sum = Load<Int>(from + i * from_stride + c);
+    for (int d = 0; d < kDots; ++d) {
       OCTET_UNROLL
-      for (int d = 0; d < kDots; ++d) {
-        sum = D::Dot(sum, Load<Int>(rows[d] + i * word_stride + c), w[d]);
+      for (int v = 0; v < kVectors; ++v) w[d][v] = Load<Int>(weights + d * kBlock + c + v * kLanes);
+    }
+    const int32_t* before = from + c;
+    int64_t at = c;
+    for (int32_t* to = sums + c; to < end; to += kBlock, before += from_stride, at += word_stride) {
+      OCTET_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        Int sum = Load<Int>(before + v * kLanes);
+        OCTET_UNROLL
+        for (int d = 0; d < kDots; ++d)
+          sum = D::Dot(sum, Load<Int>(rows[d] + at + v * kLanes), w[d][v]);
+        Store(to + v * kLanes, sum);
       }
-      Store(sums + i * kBlock + c, sum);
     }
   }
 }
@@ -93,12 +128,13 @@ void RunDepthwise(const DepthwiseArgs& a) {
   // Successive output rows overlap in all but `fresh` kernel rows, if they overlap at all.
   const int64_t fresh =
       w.y.stride % w.y.dilation ? w.y.kernel : Min(w.y.stride / w.y.dilation, w.y.kernel);
+  const RowStager<D> stager(a);
   int64_t top = 0;  // the ring slot of kernel row 0
   const auto slot = [&](int64_t ky) { return top + ky - (top + ky < w.y.kernel ? 0 : w.y.kernel); };
   for (int64_t oy = a.y0; oy < a.y1; ++oy, top = slot(fresh)) {
     for (int64_t ky = oy == a.y0 ? 0 : w.y.kernel - fresh; ky < w.y.kernel; ++ky) {
-      StageRow<D>(a, oy * w.y.stride - w.y.padding + ky * w.y.dilation,
-                  a.ring + slot(ky) * row_words);
+      stager.Stage(oy * w.y.stride - w.y.padding + ky * w.y.dilation,
+                   a.ring + slot(ky) * row_words);
     }
     const int32_t* words[kDotsPerPass];
     int64_t done = 0, count = 0;

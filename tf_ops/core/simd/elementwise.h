@@ -15,10 +15,11 @@ template <class V>
 void MultiplyElements(int64_t total, const Operand& left, const Operand& right, float* out) {
   const Operand x = left, y = right;
   ForEachUnit(total, [&](int64_t i, auto count) {
-    const auto a = Floats<V>::Of(Type::kUint8, x.data, i, x.zero_point, count);
-    const auto b = Floats<V>::Of(y.type, y.data, i, y.zero_point, count);
+    typename V::Float a[V::kParts], b[V::kParts];
+    LoadFloats<V>(Type::kUint8, x.data, i, x.zero_point, count, a);
+    LoadFloats<V>(y.type, y.data, i, y.zero_point, count, b);
     OCTET_UNROLL
-    for (int p = 0; p < V::kParts; ++p) Store(out + i + p * V::kLanes, a.part[p] * b.part[p]);
+    for (int p = 0; p < V::kParts; ++p) Store(out + i + p * V::kLanes, a[p] * b[p]);
   });
 }
 

@@ -8,46 +8,44 @@
 namespace octet {
 namespace {
 
-// One unit of channels, as floats.
-template <class V>
-struct Floats {
+// Loads one unit of channels as floats. (Returning a struct of vectors would send it through
+// memory.)
+template <class V, class Count>
+OCTET_INLINE void LoadFloats(Type type, const void* data, int64_t at, int zero_point, Count count,
+                             typename V::Float* parts) {
   using Float = typename V::Float;
   using Int = typename V::Int;
-  Float part[V::kParts];
-
-  template <class Count>
-  OCTET_INLINE Floats Of(Type type, const void* data, int64_t at, int zero_point, Count count) {
-    Floats floats;
-    Int codes[V::kParts] = {};
-    if (type == Type::kUint8) {
-      V::Widen(LoadFirst<Unit>(static_cast<const uint8_t*>(data) + at, count), codes);
-    }
-    OCTET_UNROLL
-    for (int p = 0; p < V::kParts; ++p) {
-      const int first = p * V::kLanes;
-      if (type == Type::kUint8) {
-        floats.part[p] = __builtin_convertvector(codes[p] - zero_point, Float);
-      } else if (first >= count) {
-        floats.part[p] = Float{};
-      } else if (type == Type::kInt32) {  // sums are padded to whole vectors
-        const Int sums = Load<Int>(static_cast<const int32_t*>(data) + at + first);
-        floats.part[p] = __builtin_convertvector(sums, Float);
-      } else {
-        floats.part[p] =
-            LoadFirst<Float>(static_cast<const float*>(data) + at + first, 4 * (count - first));
-      }
-    }
-    return floats;
+  Int codes[V::kParts] = {};
+  if (type == Type::kUint8) {
+    V::Widen(LoadFirst<Unit>(static_cast<const uint8_t*>(data) + at, count), codes);
   }
-
-  template <class Count>
-  OCTET_INLINE Floats Of(const PerChannel& values, int64_t channel, Count count) {
-    if (values.data && values.stride) return Of(Type::kFloat, values.data, channel, 0, count);
-    Floats floats;
-    for (Float& part : floats.part) part = Splat<Float>(values.data ? *values.data : 0.0f);
-    return floats;
+  OCTET_UNROLL
+  for (int p = 0; p < V::kParts; ++p) {
+    const int first = p * V::kLanes;
+    if (first >= count) {
+      parts[p] = Float{};
+    } else if (type == Type::kUint8) {
+      parts[p] = __builtin_convertvector(codes[p] - zero_point, Float);
+    } else if (type == Type::kInt32) {  // sums are padded to whole vectors
+      parts[p] =
+          __builtin_convertvector(Load<Int>(static_cast<const int32_t*>(data) + at + first), Float);
+    } else {
+      parts[p] =
+          LoadFirst<Float>(static_cast<const float*>(data) + at + first, 4 * (count - first));
+    }
   }
-};
+}
+
+template <class V, class Count>
+OCTET_INLINE void LoadParameter(bool used, const PerChannel& values, int64_t channel, Count count,
+                                typename V::Float* parts) {
+  used = used && values.data;
+  if (used && values.stride)
+    return LoadFloats<V>(Type::kFloat, values.data, channel, 0, count, parts);
+  OCTET_UNROLL
+  for (int p = 0; p < V::kParts; ++p)
+    parts[p] = Splat<typename V::Float>(used ? *values.data : 0.0f);
+}
 
 // The two commonest epilogues get loops of their own, free of tests.
 enum class Form { kCodes, kCodesWithResidualCodes, kAny };
@@ -56,54 +54,62 @@ enum class Form { kCodes, kCodesWithResidualCodes, kAny };
 template <class V, Type kSource, Form kForm, class Count>
 void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count count) {
   using Float = typename V::Float;
+  constexpr int kParts = V::kParts;
   constexpr bool kAny = kForm == Form::kAny;
   // Copies, since a store of codes could alias anything behind a pointer.
   const Block b = block;
   const bool has_residual = kAny ? b.residual != nullptr : kForm == Form::kCodesWithResidualCodes;
   const Type residual_type = kAny ? epilogue.residual.type : Type::kUint8;
   const Activation activation = kAny ? epilogue.activation : Activation::kNone;
+  const bool activates = activation != Activation::kNone;
   const bool writes_codes = !kAny || epilogue.type == Type::kUint8;
   const int zero_point = epilogue.zero_point, residual_zero_point = epilogue.residual.zero_point;
   const float alpha = epilogue.alpha;
 
-  const auto parameter = [&](bool used, const PerChannel& values) __attribute__((always_inline)) {
-    return used ? Floats<V>::Of(values, b.channel + c, count) : Floats<V>{};
-  };
-  const auto scale = parameter(true, epilogue.scale), bias = parameter(true, epilogue.bias);
-  const auto residual_scale = parameter(has_residual, epilogue.residual_scale);
-  const auto activation_scale =
-      parameter(activation != Activation::kNone, epilogue.activation_scale);
+  Float scale[kParts], bias[kParts], residual_scale[kParts], activation_scale[kParts];
+  LoadParameter<V>(true, epilogue.scale, b.channel + c, count, scale);
+  LoadParameter<V>(true, epilogue.bias, b.channel + c, count, bias);
+  LoadParameter<V>(has_residual, epilogue.residual_scale, b.channel + c, count, residual_scale);
+  LoadParameter<V>(activates, epilogue.activation_scale, b.channel + c, count, activation_scale);
   // The type's own limits are whole numbers, so they can be applied before rounding.
   const auto bound = [&](float value) {
     return Splat<Float>(writes_codes ? Clamp<float>(value, -zero_point, 255 - zero_point) : value);
   };
   const Float low = bound(epilogue.min), high = bound(epilogue.max);
 
-  for (int64_t row = 0, from = c, at = c; row < b.rows;
-       ++row, from += b.source_stride, at += b.stride) {
-    auto values = Floats<V>::Of(kSource, b.source.data, from, b.source.zero_point, count);
-    const auto residual =
-        has_residual ? Floats<V>::Of(residual_type, b.residual, at, residual_zero_point, count)
-                     : Floats<V>{};
+  // A row is one long chain of dependent steps. So its two halves are run a row apart.
+  const auto affine = [&](int64_t row, Float * v) __attribute__((always_inline)) {
+    LoadFloats<V>(kSource, b.source.data, row * b.source_stride + c, b.source.zero_point, count, v);
     OCTET_UNROLL
-    for (int p = 0; p < V::kParts; ++p) {
+    for (int p = 0; p < kParts; ++p) v[p] = v[p] * scale[p] + bias[p];
+    if (!has_residual) return;
+    Float r[kParts];
+    LoadFloats<V>(residual_type, b.residual, row * b.stride + c, residual_zero_point, count, r);
+    OCTET_UNROLL
+    for (int p = 0; p < kParts; ++p) v[p] = v[p] + r[p] * residual_scale[p];
+  };
+  Float next[kParts];
+  affine(0, next);
+  for (int64_t row = 0, at = c; row < b.rows; ++row, at += b.stride) {
+    Float v[kParts] = {};
+    OCTET_UNROLL
+    for (int p = 0; p < kParts; ++p) {
       const int first = p * V::kLanes;
       if (first >= count) break;
-      Float v = values.part[p] * scale.part[p] + bias.part[p];
-      if (has_residual) v = v + residual.part[p] * residual_scale.part[p];
-      if (activation != Activation::kNone) {
-        v = Activate<Float, typename V::Uint>(activation, alpha, v) * activation_scale.part[p];
+      v[p] = next[p];
+      if (activates) {
+        v[p] = Activate<Float, typename V::Uint>(activation, alpha, v[p]) * activation_scale[p];
       }
       if (writes_codes) {
-        values.part[p] = Min(Max(v, low), high);
+        v[p] = Min(Max(v[p], low), high);
       } else {
-        StoreFirst(static_cast<float*>(b.out) + at + first, Clamp(v, low, high),
+        StoreFirst(static_cast<float*>(b.out) + at + first, Clamp(v[p], low, high),
                    4 * (count - first));
       }
     }
-    if (writes_codes) {
-      StoreFirst(static_cast<uint8_t*>(b.out) + at, V::Narrow(values.part, zero_point), count);
-    }
+    if (__builtin_expect(row + 1 < b.rows, 1)) affine(row + 1, next);
+    if (writes_codes)
+      StoreFirst(static_cast<uint8_t*>(b.out) + at, V::Narrow(v, zero_point), count);
   }
 }
 

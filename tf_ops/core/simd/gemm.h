@@ -33,6 +33,17 @@ class Prefetcher {
   uintptr_t at_, step_;
 };
 
+template <class V, class Sum, int kRows, int kVectors>
+OCTET_INLINE void StoreTile(const GemmArgs& args, int64_t row, const Sum (&sums)[kRows][kVectors]) {
+  const int64_t stride = args.sums_stride;
+  int32_t* const out = args.sums + row * stride;
+  OCTET_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    OCTET_UNROLL
+    for (int v = 0; v < kVectors; ++v) Store(out + r * stride + v * V::kLanes, sums[r][v]);
+  }
+}
+
 template <class D, bool kWiden, int kRows, int kVectors>
 __attribute__((noinline)) void GemmTile(const GemmArgs& args, int64_t row, Prefetcher& prefetcher) {
   using V = typename D::Vec;
@@ -73,13 +84,7 @@ __attribute__((noinline)) void GemmTile(const GemmArgs& args, int64_t row, Prefe
     step();
   }
   prefetcher = prefetch;
-  const int64_t sums_stride = args.sums_stride;
-  int32_t* const out = args.sums + row * sums_stride;
-  OCTET_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    OCTET_UNROLL
-    for (int v = 0; v < kVectors; ++v) Store(out + r * sums_stride + v * V::kLanes, sums[r][v]);
-  }
+  StoreTile<V>(args, row, sums);
 }
 
 // Calls tile(rows, vectors, first row), the first two as Constants, until all rows are done. The
@@ -118,11 +123,6 @@ void WidenAndMultiply(const GemmArgs& args) {
   GemmArgs widened = args;
   widened.panel = to;
   Multiply<D>(widened);
-}
-
-template <class D>
-constexpr Gemm MakeGemm(void (*multiply)(const GemmArgs&)) {
-  return {multiply, D::kInput, D::kTaps, D::kRows, D::kVectors, D::kMacsPerCycle};
 }
 
 }  // namespace

@@ -13,6 +13,14 @@
 namespace octet {
 namespace {
 
+template <class D>
+constexpr Gemm MakeGemm(void (*multiply)(const GemmArgs&)) {
+  return {multiply,        Gather<typename D::Vec, D::kInput>,
+          D::kInput,       D::kTaps,
+          D::kRows,        D::kVectors,
+          D::kMacsPerCycle};
+}
+
 // D multiplies codes by int8 weights. WordDot, if any, multiplies int16 for Winograd.
 template <class D, class WordDot = void>
 constexpr Family MakeFamily(const char* name) {
@@ -25,7 +33,6 @@ constexpr Family MakeFamily(const char* name) {
   } else {
     family.gemm = MakeGemm<D>(Multiply<D>);
   }
-  family.gather = Gather<V, D::kInput>;
   family.depthwise = {RunDepthwise<D>, D::kInput, D::kTaps, kDepthwiseBlock<D>};
   if constexpr (!std::is_void_v<WordDot>) {
     family.word_gemm = MakeGemm<WordDot>(Multiply<WordDot>);

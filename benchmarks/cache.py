@@ -57,7 +57,7 @@ class Cache:
 
     def accuracy(self, runtime: str) -> dict[str, float]:
         """Logit SQNR in dB, and the share of photos whose top class is the float model's."""
-        expected, actual = (self._logits(name).astype(np.float64) for name in (FLOAT, runtime))
+        expected, actual = (self.logits(name).astype(np.float64) for name in (FLOAT, runtime))
         noise = np.sum((expected - actual) ** 2)
         return {
             "sqnr_db": float(10 * np.log10(np.sum(expected**2) / noise)),
@@ -77,7 +77,7 @@ class Cache:
         if json.loads(marker.read_text()) != names:
             raise SystemExit(f"error: {self.folder} was made from other photos. Use a new --cache.")
 
-    def _logits(self, runtime: str) -> Floats:
+    def logits(self, runtime: str) -> Floats:
         self.conversion(runtime)
         file = self.folder / runtime / "logits.npy"
         if not file.exists():

@@ -54,6 +54,18 @@ def test_bias_correction_gains_on_inputs_with_a_mean(make):
     assert gain("correct_bias", model, smooth(40, 0), smooth(40, 1), compensate=False) > 4
 
 
+def test_bias_correction_makes_up_for_small_inputs_that_round_to_zero():
+    def features(seed):
+        random = np.random.default_rng(seed)
+        x = random.uniform(0, 0.015, (64, 256))
+        x[np.arange(64), random.integers(0, 256, 64)] = 10
+        return x.astype(np.float32)
+
+    model = chain((256,), layers.Dense(16))
+    model.set_weights([np.ones((256, 16)), np.zeros(16)])  # These round without error.
+    assert gain("correct_bias", model, features(0), features(1), per_channel=False) > 10
+
+
 def test_compensation_is_not_kept_where_it_only_fits_noise():
     model = chain((256,), layers.Dense(64))
     converted = convert(model, noise(12, 256), FULL)

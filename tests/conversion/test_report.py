@@ -88,6 +88,11 @@ def test_an_outlier_is_named_and_its_clipping_counted():
     assert "clipped" in report.worst[0].advice
 
 
+def test_very_few_samples_earn_a_warning(model, q):
+    assert "fewer than 10 samples" in str(octet.quantize(model, DATA[:2]).report)
+    assert "fewer than" not in str(q.report)
+
+
 def test_a_model_with_integer_outputs_is_judged_before_them():
     weights = noise(8, 8)
     spec = [tf.TensorSpec((None, 8))]

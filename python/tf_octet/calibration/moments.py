@@ -12,11 +12,12 @@ import dataclasses
 import numpy as np
 
 from tf_octet.graph.ir import Array
-from tf_octet.graph.nodes import Conv, Depthwise, Weighted, Window
+from tf_octet.graph.nodes import Conv, Depthwise, MatMul, Weighted, Window
 
 # 32 channels of a 3 x 3 filter. Larger blocks need more samples than a calibration set has.
 _BLOCK_ROWS = 288
 _HELD_OUT_EVERY = 4
+_MOST_EXAMPLES = 256
 
 
 class Blocks:
@@ -97,12 +98,14 @@ class LayerInputs:
     Attributes:
         fitting: Those of three samples in four.
         held_out: Those of the others, on which a technique has to prove itself.
+        examples: For a dense layer, some whole inputs from each of the two sets.
     """
 
     def __init__(self, node: Weighted, patches_per_sample: int, covariance: bool) -> None:
         self.blocks = Blocks(node)
         self.fitting: Moments | None = None
         self.held_out: Moments | None = None
+        self.examples = [np.empty((0, self.blocks.depth), np.float32)] * 2
         self._node = node
         self._patches_per_sample = patches_per_sample
         self._covariance = covariance
@@ -117,6 +120,11 @@ class LayerInputs:
         held_out = sample % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1
         self.fitting = self._joined(self.fitting, x, output_shape, picked[~held_out])
         self.held_out = self._joined(self.held_out, x, output_shape, picked[held_out])
+        if isinstance(self._node, MatMul):
+            for index, rows in enumerate((picked[~held_out], picked[held_out])):
+                kept = self.examples[index]
+                more = x.reshape(-1, x.shape[-1])[rows[: _MOST_EXAMPLES - len(kept)]]
+                self.examples[index] = np.concatenate([kept, more])
 
     def _joined(
         self, moments: Moments | None, x: Array, output_shape: tuple[int, ...], picked: Array

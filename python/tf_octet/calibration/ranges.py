@@ -27,9 +27,11 @@ _FEWEST_PEAKS = 4
 # last floor gives one step to the whole tensor.
 _FLOORS = (1 / 256, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0, np.inf)
 # A clipped peak takes its neighbours along, and their errors add up where rounding errors cancel.
-_CLIPPED_POSITIONS = 30
-_PRIOR = 1.0
-_WEIGHT_NOISE = 0.5
+_CLIPPED_POSITIONS = 10
+# The fitted tail counts as much as the measured peaks of this many channels.
+_PRIOR_CHANNELS = 64
+# The part of the weights' rounding noise which is left after compensated rounding.
+_WEIGHT_NOISE = 0.25
 _SMALLEST_STEP = 1e-30
 
 
@@ -125,7 +127,7 @@ class _Tails:
 
 def _cover(reach: Array, price: Array) -> tuple[Array, int]:
     """The steps and zero point that cover `[side, channel]` with the least rounding error."""
-    above, below = reach.any(1)
+    above, below = reach[0].any(), reach[1].any()
     choices = np.arange(1, 255) if above and below else np.array([255 if below else 0])
     steps = _steps(reach, choices[:, None])
     best = (steps**2 @ price).argmin()
@@ -149,7 +151,8 @@ def _cost(
     # Clipping is rare, so a few samples often miss it. The fitted tail has its say as well.
     beyond = np.maximum(ends - tails.start, 0) / np.maximum(tails.scale, _SMALLEST_STEP)
     predicted = 2 * tails.count * tails.scale**2 * np.exp(-beyond)
-    clipped = (measured + _PRIOR * predicted).sum(1) / samples
+    trust = _PRIOR_CHANNELS / (_PRIOR_CHANNELS + steps.shape[-1])
+    clipped = (measured + trust * predicted).sum(1) / samples
     cost: Array = steps**2 @ prices.rounding + clipped @ prices.clipping
     return cost + _weight_noise(steps, prices)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -66,8 +66,8 @@ class Planner:
                 covariance=effort.compensate,
                 progress=progress,
             )
-        self._ranges: dict[tuple[frozenset[Tensor], int, bool], ranges.Range] = {}
-        self._weights: dict[tuple[Weighted, bytes], Weights] = {}
+        self._ranges: dict[Hashable, ranges.Range] = {}
+        self._weights: dict[Hashable, Weights] = {}
         self._unfit = self._unfit_nodes()
         self._ceilings = {
             node.output: node.activation.high
@@ -104,7 +104,7 @@ class Planner:
     def _range(self, tie: Tie, summed: bool) -> ranges.Range:
         if not self.effort.ranges_by_error:
             return ranges.min_max(tie, self.statistics)
-        key = (frozenset(tie.slots), tie.size, summed)
+        key = (frozenset(tie.slots), tie.size, summed, self.effort.per_channel)
         if key not in self._ranges:
             self._ranges[key] = ranges.by_error(
                 tie, self.statistics, per_channel=self.effort.per_channel, summed=summed
@@ -120,7 +120,7 @@ class Planner:
         return steps
 
     def _round(self, node: Weighted, input_step: Array) -> Weights:
-        key = (node, input_step.tobytes())
+        key = (node, input_step.tobytes(), self.effort.compensate, self.effort.correct_bias)
         if key not in self._weights:
             inputs = self.statistics.layer_inputs[node]
             weights = nearest(node, input_step)

@@ -1,4 +1,4 @@
-"""Moves the mean effect of a layer's weight errors into its bias."""
+"""Moves the mean effect of a layer's rounding errors into its bias."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 
-from tf_octet.calibration.moments import LayerInputs, Moments
+from tf_octet.calibration.moments import LayerInputs
 from tf_octet.graph.ir import Array
 from tf_octet.graph.nodes import Weighted
 from tf_octet.graph.plan import Weights
@@ -16,19 +16,26 @@ from tf_octet.passes.round_weights import in_steps
 def correct_bias(
     node: Weighted, input_step: Array, weights: Weights, inputs: LayerInputs
 ) -> Weights:
-    """Returns a better bias, or `weights` itself if the held-out samples gain nothing by it."""
-    fitting, held_out, blocks = inputs.fitting, inputs.held_out, inputs.blocks
-    if fitting is None or held_out is None:
+    """Applies each correction that helps on the held-out samples."""
+    if inputs.fitting is None or inputs.held_out is None:
         return weights
-    lost = blocks.of_weights(in_steps(node, input_step)[0] - weights.codes)
-    per_code = blocks.of_channels(1 / input_step)
+    folds = (inputs.fitting, inputs.held_out)
+    lost = inputs.blocks.of_weights(in_steps(node, input_step)[0] - weights.codes)
+    per_code = inputs.blocks.of_channels(1 / input_step)
+    shifts = [((fold.mean * per_code).swapaxes(-1, -2) @ lost).sum(1).ravel() for fold in folds]
+    shift = _if_it_helps(shifts, [fold.count for fold in folds])
+    if all(map(len, inputs.examples)):
+        # Pooled features are mostly tiny, so they round down more often than up.
+        exact = [examples / input_step for examples in inputs.examples]
+        shifts = [(codes - np.rint(codes)).mean(0) @ weights.codes for codes in exact]
+        shift += _if_it_helps(shifts, list(map(len, exact)))
+    return dataclasses.replace(weights, bias=(weights.bias + shift * weights.step).astype("f4"))
 
-    def shift(moments: Moments) -> Array:
-        sums: Array = ((moments.mean * per_code).swapaxes(-1, -2) @ lost).sum(1).ravel()
-        return sums
 
-    fitted, checked = shift(fitting), shift(held_out)
+def _if_it_helps(shifts: list[Array], counts: list[int]) -> Array:
+    """The mean of the fitted and the held-out shift, or zero if the one misjudges the other."""
+    fitted, checked = shifts
     if not np.linalg.norm(checked - fitted) < np.linalg.norm(checked):
-        return weights
-    mean = np.average([fitted, checked], axis=0, weights=[fitting.count, held_out.count])
-    return dataclasses.replace(weights, bias=(weights.bias + mean * weights.step).astype("f4"))
+        return np.zeros(len(fitted))
+    mean: Array = np.average(shifts, axis=0, weights=counts)
+    return mean

@@ -25,7 +25,7 @@ def for_row(row: Row, own: OwnError, all_multiply_adds: int) -> str:
     amount = "over 20" if gain > _LARGEST_STATED_GAIN_DB else f"about {gain:.1f}"
     pattern = json.dumps(glob.escape(row.name), ensure_ascii=False)
     work = row.multiply_adds / max(all_multiply_adds, 1)
-    advice = f"keep_float=[{pattern}] gains {amount} dB for {work:.1%} of the multiply-adds."
+    advice = f"keep_float=[{pattern}] gains {amount} dB, with {work:.1%} of the work in float."
     if own.clipping_noise > own.input_noise / 2:
         return f"Its input is clipped: check the data for outliers, or give more of it. {advice}"
     return advice

@@ -40,12 +40,12 @@ def _prefixes(rows: Iterable[Row]) -> list[str]:
     return list(taken)
 
 
-def _scalars(prefix: str, source: object, names: Iterable[str]) -> list[Summary.Value]:
+def _scalars(prefix: str, source: object, names: Iterable[str]) -> list[tf.compat.v1.Summary.Value]:
     values = {f"{prefix}/{name}": getattr(source, name) for name in names}
     return [Summary.Value(tag=tag, simple_value=v) for tag, v in values.items() if v is not None]
 
 
-def _histogram(prefix: str, row: Row) -> list[Summary.Value]:
+def _histogram(prefix: str, row: Row) -> list[tf.compat.v1.Summary.Value]:
     if not row.histogram:
         return []
     counts = np.array(row.histogram, np.float64)

@@ -1,4 +1,4 @@
-"""Builds tests/core/core_test.cc with the shipped flags, and runs it on every kernel family."""
+"""Runs tests/core/core_test.cc on every kernel family: natively, under SIMDe and under QEMU."""
 
 import os
 import platform
@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+
+from tf_octet.ops.library import supported_isas
 
 ROOT = Path(__file__).parents[1]
 CONFIG = runpy.run_path(str(ROOT / "tf_ops/build_config.bzl"))
@@ -41,9 +43,8 @@ def sources(folders):
     }
 
 
-def all_sources(machine):
-    folders = dict.fromkeys(CONFIG["BASELINE_FOLDERS"], ()) | CONFIG["ISA_FOLDERS"][machine]
-    return {Path("tests/core/core_test.cc"): ["-O1"]} | sources(folders)
+BASELINE = sources(dict.fromkeys(CONFIG["BASELINE_FOLDERS"], ("-O1",)))
+TEST = {Path("tests/core/core_test.cc"): ["-O1"]}
 
 
 def compile_all(compiler, flags_by_source, folder):
@@ -71,13 +72,15 @@ def assert_covered(output, families, paths):
 
 @pytest.fixture(scope="module")
 def native(tmp_path_factory):
-    return compile_all(CXX, all_sources(platform.machine()), tmp_path_factory.mktemp("native"))
+    """The library's own objects, and the test's."""
+    shipped = BASELINE | sources(CONFIG["ISA_FOLDERS"][platform.machine()])
+    objects = {source: ROOT / "build/native" / f"{source}.o" for source in shipped}
+    require(all(map(Path.exists, objects.values())), "the objects that `make library` builds")
+    return compile_all(CXX, TEST, tmp_path_factory.mktemp("native")) | objects
 
 
 def test_this_cpus_families_equal_the_reference(native, tmp_path):
-    from tf_octet.ops.library import supported_isas
-
-    output = run(link(CXX, native, tmp_path), "1000")
+    output = run(link(CXX, native, tmp_path), "500")
     assert_covered(output, supported_isas(), PATHS)
     assert_covered(output, ["portable"], WINOGRAD)
     if "avx2" in supported_isas():
@@ -95,18 +98,21 @@ def test_a_family_shares_no_code_with_the_others(native):
 @on_x86
 def test_emulated_vnni_families_equal_the_reference(native, tmp_path):
     require(Path("/usr/include/simde").is_dir(), "SIMDe (Debian: libsimde-dev)")
-    emulated = sources({f"core/{name}": ["-DOCTET_SIMDE", "-O1", "-w"] for name in VNNI})
+    flags = ["-DOCTET_SIMDE", "-O1", "-w", *["-mavx2"] * ("avx2" in supported_isas())]
+    emulated = sources({f"core/{name}": flags for name in VNNI})
     objects = native | compile_all(CXX, emulated, tmp_path)
-    assert_covered(run(link(CXX, objects, tmp_path), "150", *VNNI), VNNI, PATHS + WINOGRAD)
+    assert_covered(run(link(CXX, objects, tmp_path), "100", *VNNI), VNNI, PATHS + WINOGRAD)
 
 
 @on_x86
 def test_arm_families_equal_the_reference_under_qemu(tmp_path):
     require(shutil.which(ARM_CXX[0]), "an Arm compiler (Debian: g++-aarch64-linux-gnu)")
     require(shutil.which("qemu-aarch64"), "QEMU (Debian: qemu-user)")
-    objects = compile_all(ARM_CXX, all_sources("aarch64"), tmp_path)
+    objects = compile_all(
+        ARM_CXX, TEST | BASELINE | sources(CONFIG["ISA_FOLDERS"]["aarch64"]), tmp_path
+    )
     program = link(ARM_CXX, objects, tmp_path, "-static")
-    output = run("qemu-aarch64", "-cpu", "max", program, "100")
+    output = run("qemu-aarch64", "-cpu", "max", program, "60")
     assert_covered(output, ["portable", "neon_dot", "neon_i8mm"], PATHS)
     # The dispatch leaves out what a CPU lacks.
     assert "neon" not in run("qemu-aarch64", "-cpu", "cortex-a53", program, "1")

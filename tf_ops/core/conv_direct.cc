@@ -2,6 +2,7 @@
 
 #include "tf_ops/core/block.h"
 #include "tf_ops/core/chains.h"
+#include "tf_ops/core/task_count.h"
 #include "tf_ops/core/window.h"
 
 namespace octet {
@@ -9,8 +10,8 @@ namespace {
 
 // A task covers a block of rows and up to this many output channels: a cache line of codes.
 constexpr int64_t kChunk = 64;
-// A block has 8 tiles of rows to share each panel, unless their patches would pass this size.
-constexpr int64_t kBlockTiles = 8;
+// A block has up to 9 tiles of rows to share each panel, unless their patches would pass this size.
+constexpr int64_t kBlockTiles = 9;
 constexpr int64_t kMaxBlockBytes = 448 << 10;
 
 int64_t GroupsToMerge(const FilterShape& shape) {
@@ -18,6 +19,23 @@ int64_t GroupsToMerge(const FilterShape& shape) {
   int64_t merged = std::max<int64_t>(kUsefulWidth / (shape.outputs / shape.groups), 1);
   while (shape.groups % merged) --merged;
   return merged;
+}
+
+struct TaskShape {
+  int64_t rows, channels;
+};
+
+// A small layer is cut into about `wanted` tasks: by channels, which costs nothing, and then by
+// rows if threads would still be idle.
+TaskShape CutTasks(const Gemm& gemm, const Panels& panels, int64_t pixels, int64_t wanted) {
+  const int64_t tile_bytes = panels.depth() * SizeOf(gemm.input) * gemm.tile_rows;
+  const int64_t tiles = DivideUp(pixels, gemm.tile_rows);
+  int64_t blocks =
+      DivideUp(tiles, std::clamp<int64_t>(kMaxBlockBytes / tile_bytes, 1, kBlockTiles));
+  int64_t chunk = kChunk;
+  while (chunk > panels.width() && blocks * DivideUp(panels.channels(), chunk) < wanted) chunk /= 2;
+  blocks = std::max(blocks, DivideUp(wanted / 2, DivideUp(panels.channels(), chunk)));
+  return {DivideUp(tiles, blocks) * gemm.tile_rows, chunk};
 }
 
 // Whether output pixel i reads input pixel i and nothing else.
@@ -112,11 +130,10 @@ void DirectConv::Run(const Pool& pool, const Window& image_window, const Operand
 
   const int64_t row_bytes = panels.depth() * SizeOf(gemm.input);
   const int64_t stride = in_place ? window.channels : SpreadStride(row_bytes);
-  const int64_t tiles = DivideUp(pixels, gemm.tile_rows);
-  const int64_t most_tiles =
-      std::clamp<int64_t>(kMaxBlockBytes / (row_bytes * gemm.tile_rows), 1, kBlockTiles + 1);
-  const int64_t block_rows = DivideUp(tiles, DivideUp(tiles, most_tiles)) * gemm.tile_rows;
-  const int64_t blocks = DivideUp(pixels, block_rows), chunks = DivideUp(outputs, kChunk);
+  const int64_t wanted = WantedTasks(pool, 1.0 * pixels * groups * panels.size());
+  const TaskShape cut = CutTasks(gemm, panels, pixels, DivideUp(wanted, groups));
+  const int64_t block_rows = cut.rows, chunk = cut.channels;
+  const int64_t blocks = DivideUp(pixels, block_rows), chunks = DivideUp(outputs, chunk);
 
   // Scratch: the sums, the patches with room for the gather's overrun, and a widened panel.
   const int64_t rows_at = block_rows * kChunk * sizeof(int32_t);
@@ -125,9 +142,9 @@ void DirectConv::Run(const Pool& pool, const Window& image_window, const Operand
 
   ParallelFor(pool, blocks * groups * chunks, scratch_bytes, [&](int64_t task, Scratch& scratch) {
     const int64_t patches = task / chunks, group = patches % groups;
-    const int64_t pixel = patches / groups * block_rows, first = task % chunks * kChunk;
+    const int64_t pixel = patches / groups * block_rows, first = task % chunks * chunk;
     const int64_t rows = std::min(block_rows, pixels - pixel);
-    const int64_t channel = group * outputs + first, channels = std::min(kChunk, outputs - first);
+    const int64_t channel = group * outputs + first, channels = std::min(chunk, outputs - first);
     const uint8_t* a = in_place ? codes + pixel * stride + group * inputs : scratch.data + rows_at;
     if (!in_place && scratch.holds != patches) {
       gemm.gather({&window, codes, static_cast<uint8_t>(x.zero_point), pixel, rows, group * inputs,

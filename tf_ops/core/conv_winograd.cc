@@ -14,6 +14,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "tf_ops/core/task_count.h"
+
 namespace octet {
 namespace {
 
@@ -92,9 +94,11 @@ void WinogradConv::Run(const Pool& pool, const Window& w, const Operand& x,
   const int64_t tile_stride = RoundUp(w.channels * sizeof(int16_t), kCacheLine);
   const int64_t most =
       std::clamp(kBlockBytes / (positions_ * tile_stride), kMinBlockTiles, kMaxBlockTiles);
-  const int64_t block =
-      std::min(total, RoundUp(DivideUp(total, DivideUp(total, most)), gemm.tile_rows));
-  const int64_t blocks = DivideUp(total, block), panels = DivideUp(panels_.channels(), width);
+  const int64_t panels = DivideUp(panels_.channels(), width);
+  const int64_t wanted = WantedTasks(pool, 1.0 * total * positions_ * panels_.size());
+  const int64_t fewest_blocks = std::max(DivideUp(total, most), DivideUp(wanted / 4, panels));
+  const int64_t block = std::min(total, RoundUp(DivideUp(total, fewest_blocks), gemm.tile_rows));
+  const int64_t blocks = DivideUp(total, block);
 
   // Scratch: the transformed inputs, one panel's products, and its outputs.
   const int64_t input_stride = SpreadStride(block * tile_stride);

@@ -6,10 +6,11 @@
 namespace octet {
 namespace {
 
-// Cuts a pooling op into tasks of up to kPixels output pixels and kChannels channels.
+// Cuts a pooling op into tasks of up to kPixels output pixels and kChannels channels. Large
+// windows, as in global pooling, get fewer pixels: about kCells cells in all.
 class PoolTasks {
  public:
-  static constexpr int64_t kPixels = 28, kChannels = 256;
+  static constexpr int64_t kPixels = 28, kChannels = 256, kCells = 256;
 
   struct Task {
     int64_t pixel, pixels, channel, channels;
@@ -18,13 +19,14 @@ class PoolTasks {
   PoolTasks(const Window& window, const void* x)
       : w_(window),
         x_(static_cast<const uint8_t*>(x)),
+        pixels_(std::clamp<int64_t>(kCells / (window.y.kernel * window.x.kernel), 1, kPixels)),
         chunks_(DivideUp(window.channels, kChannels)) {}
 
-  int64_t count() const { return DivideUp(OutputPixels(w_), kPixels) * chunks_; }
+  int64_t count() const { return DivideUp(OutputPixels(w_), pixels_) * chunks_; }
 
   Task operator[](int64_t index) const {
-    const int64_t pixel = index / chunks_ * kPixels, channel = index % chunks_ * kChannels;
-    return {pixel, std::min(kPixels, OutputPixels(w_) - pixel), channel,
+    const int64_t pixel = index / chunks_ * pixels_, channel = index % chunks_ * kChannels;
+    return {pixel, std::min(pixels_, OutputPixels(w_) - pixel), channel,
             std::min(kChannels, w_.channels - channel)};
   }
 
@@ -58,7 +60,7 @@ class PoolTasks {
 
   const Window& w_;
   const uint8_t* x_;
-  int64_t chunks_;
+  int64_t pixels_, chunks_;
 };
 
 }  // namespace

@@ -41,6 +41,13 @@ class Backoff {
   unsigned spins_ = 0;
 };
 
+// Gives this thread's scratch memory, grown to `bytes`. Throws std::bad_alloc.
+uint8_t* ThreadScratch(int64_t bytes) {
+  thread_local Buffer buffer;
+  if (buffer.size() < bytes) buffer = Buffer(bytes);
+  return buffer.data();
+}
+
 // A range of tasks. Its owner takes from the front and other threads from the back.
 class Share {
  public:
@@ -77,36 +84,33 @@ class Team : public std::enable_shared_from_this<Team> {
   void Run(const Pool& pool, int64_t first, int64_t count, int64_t scratch_bytes,
            const Task& task) {
     const int seats = static_cast<int>(std::min<int64_t>(count, seats_.size()));
-    for (int s = 0; s < seats; ++s) {
-      if (seats_[s].scratch.size() < scratch_bytes) seats_[s].scratch = Buffer(scratch_bytes);
-      seats_[s].share.Set(count * s / seats, count * (s + 1) / seats);
-    }
+    uint8_t* const scratch = ThreadScratch(scratch_bytes);
+    for (int s = 0; s < seats; ++s) seats_[s].share.Set(count * s / seats, count * (s + 1) / seats);
     for (int s = 1; s < seats; ++s) Invite(pool, s);
-    job_ = {&task, first, seats};
-    if (seats == 1) return Work(0);
+    job_ = {&task, first, scratch_bytes, seats};
+    if (seats == 1) return Work(0, scratch);
 
     state_.fetch_add(kNextJob | kOpen, std::memory_order_release);
-    Work(0);
+    Work(0, scratch);
     state_.fetch_and(~kOpen, std::memory_order_relaxed);
     for (Backoff backoff; state_.load(std::memory_order_acquire) & kInside;) backoff.Wait();
   }
 
  private:
   // `state_` holds the job's number, whether helpers may still enter it, and how many are inside.
-  // Helpers touch `job_` and the scratch buffers only while inside.
+  // Helpers touch `job_` only while inside.
   static constexpr uint64_t kNextJob = uint64_t{1} << 32;
   static constexpr uint64_t kOpen = uint64_t{1} << 31;
   static constexpr uint64_t kInside = kOpen - 1;
 
   struct alignas(kCacheLine) Seat {
     Share share;
-    Buffer scratch;
     std::atomic<bool> taken{false};  // by a helper that is present or queued in the pool
   };
 
   struct Job {
     const Task* task;
-    int64_t first;
+    int64_t first, scratch_bytes;
     int seats;
   };
 
@@ -127,7 +131,11 @@ class Team : public std::enable_shared_from_this<Team> {
         if (!state_.compare_exchange_weak(state, state + 1, std::memory_order_acquire)) continue;
         last_job = state / kNextJob;
         const bool needed = seat < job_.seats;
-        if (needed) Work(seat);
+        try {
+          if (needed) Work(seat, ThreadScratch(job_.scratch_bytes));
+        } catch (const std::bad_alloc&) {
+          // This helper has taken no task yet, so the others do its share.
+        }
         const bool leaving = Clock::now() - arrived > kLongestStay;
         // Freeing the seat before the job can end lets the very next one invite a successor.
         if (leaving) seats_[seat].taken.store(false, std::memory_order_release);
@@ -140,10 +148,10 @@ class Team : public std::enable_shared_from_this<Team> {
     }
   }
 
-  void Work(int seat) {
+  void Work(int seat, uint8_t* memory) {
     const IeeeFloatMode mode;
     const Job job = job_;
-    Scratch scratch{seats_[seat].scratch.data()};
+    Scratch scratch{memory};
     for (int i = 0; i < job.seats; ++i) {
       Share& share = seats_[(seat + i) % job.seats].share;
       for (int64_t index; (index = share.Take(i == 0)) >= 0;) {

@@ -32,7 +32,9 @@ def run_op(op: str, inputs: Sequence[tf.Tensor], attrs: dict[str, Any], outputs:
     """Runs an op of any registered type eagerly. `attrs` holds Python values."""
     flat = tuple(item for pair in attrs.items() for item in pair)
     context.ensure_initialized()
-    results = list(execute.execute(op.encode(), outputs, list(inputs), flat, context.context()) or [])
+    results = list(
+        execute.execute(op.encode(), outputs, list(inputs), flat, context.context()) or []
+    )
     if execute.must_record_gradient():
         execute.record_gradient(op, list(inputs), flat, results)
     return results

@@ -26,7 +26,9 @@ def seeded(model):
         elif weight.name in ("bias", "beta", "moving_mean", "alpha"):
             weight.assign(random.normal(0, 0.3, shape))
         elif len(shape) > 1:
-            weight.assign(random.normal(0, (2 / sum(shape[-2:]) / np.prod(shape[:-2])) ** 0.5, shape))
+            weight.assign(
+                random.normal(0, (2 / sum(shape[-2:]) / np.prod(shape[:-2])) ** 0.5, shape)
+            )
     return model
 
 

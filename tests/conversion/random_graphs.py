@@ -39,7 +39,13 @@ class Builder:
     def conv(self, x, channels=None):
         (kh, kw), c = self.count(3, 2), x.shape[-1]
         groups = 1 if channels else self.pick([g for g in (1, 1, 2, c) if c % g == 0])
-        w = self.weights(kh, kw, c // groups, channels or groups * self.count(12 // groups + 1), summed=kh * kw * c // groups)
+        w = self.weights(
+            kh,
+            kw,
+            c // groups,
+            channels or groups * self.count(12 // groups + 1),
+            summed=kh * kw * c // groups,
+        )
         return tf.nn.conv2d(x, w, 1, "SAME", dilations=self.pick([1, 1, 2]) if groups == 1 else 1)
 
     def strided_conv(self, x):

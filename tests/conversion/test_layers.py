@@ -62,25 +62,85 @@ CASES = {
     "residual": (IMAGE, lambda: residual_block, 3),
     "residual, free size": (FREE, lambda: residual_block, 3),
     "pre-activation": (IMAGE, lambda: preactivation_block, 4),
-    "pre-activation, channels first": ((4, 9, 9), lambda: lambda x: preactivation_block(x, **FIRST), 4),
+    "pre-activation, channels first": (
+        (4, 9, 9),
+        lambda: lambda x: preactivation_block(x, **FIRST),
+        4,
+    ),
     "squeeze-and-excite": (IMAGE, lambda: lambda x: conv()(squeeze_and_excite(conv()(x))), 4),
     "broadcast sum": (FREE, lambda: broadcast_sum, 3),
     "split, shuffle and crop": (IMAGE, lambda: shuffle, 3),
     "separable": (IMAGE, lambda: [L.SeparableConv2D(6, 3, 2, depth_multiplier=2), norm()], 2),
     "depthwise": (IMAGE, lambda: [conv(), L.DepthwiseConv2D(3, depth_multiplier=3), norm()], 2),
     "grouped": (IMAGE, lambda: [conv(32), conv(8, groups=4), conv(16, groups=8)], 3),
-    "dilated": (IMAGE, lambda: [conv(dilation_rate=(2, 3)), L.DepthwiseConv2D(2, dilation_rate=2)], 2),
-    "dilated, free size": (FREE, lambda: [conv(dilation_rate=2), conv(dilation_rate=3, padding="valid")], 2),
-    "dilated, channels first": ((4, 9, 9), lambda: [conv(dilation_rate=2, **FIRST), conv(**FIRST)], 2),
-    "1-D": (SOUND, lambda: [L.Conv1D(8, 3, 2), norm(), L.ReLU(), L.MaxPooling1D(), L.SeparableConv1D(6, 3), L.GlobalAveragePooling1D()], 3),
-    "1-D, causal": ((None, 4), lambda: [L.Conv1D(8, 3, padding="causal", dilation_rate=d, activation="relu") for d in (1, 4)], 2),
-    "1-D, channels first": ((4, 21), lambda: [L.Conv1D(8, 3, **FIRST), norm(axis=1), L.ReLU(), L.Conv1D(8, 3, **FIRST)], 2),
+    "dilated": (
+        IMAGE,
+        lambda: [conv(dilation_rate=(2, 3)), L.DepthwiseConv2D(2, dilation_rate=2)],
+        2,
+    ),
+    "dilated, free size": (
+        FREE,
+        lambda: [conv(dilation_rate=2), conv(dilation_rate=3, padding="valid")],
+        2,
+    ),
+    "dilated, channels first": (
+        (4, 9, 9),
+        lambda: [conv(dilation_rate=2, **FIRST), conv(**FIRST)],
+        2,
+    ),
+    "1-D": (
+        SOUND,
+        lambda: [
+            L.Conv1D(8, 3, 2),
+            norm(),
+            L.ReLU(),
+            L.MaxPooling1D(),
+            L.SeparableConv1D(6, 3),
+            L.GlobalAveragePooling1D(),
+        ],
+        3,
+    ),
+    "1-D, causal": (
+        (None, 4),
+        lambda: [
+            L.Conv1D(8, 3, padding="causal", dilation_rate=d, activation="relu") for d in (1, 4)
+        ],
+        2,
+    ),
+    "1-D, channels first": (
+        (4, 21),
+        lambda: [L.Conv1D(8, 3, **FIRST), norm(axis=1), L.ReLU(), L.Conv1D(8, 3, **FIRST)],
+        2,
+    ),
     "transposed, 8 to 3": (IMAGE, lambda: [conv(), L.Conv2DTranspose(3, 4, 2, "same")], 2),
-    "transposed, 8 to 8": (IMAGE, lambda: [conv(), L.Conv2DTranspose(8, 4, 2), norm(), L.ReLU(), conv()], 3),
-    "transposed, free size": (FREE, lambda: [L.Conv2DTranspose(5, 3, 2, "same"), L.Conv2DTranspose(3, 2, 3)], 2),
-    "transposed, uneven": (IMAGE, lambda: [L.Conv2DTranspose(5, (5, 2), (3, 2), output_padding=1), L.Conv2DTranspose(3, 3, 1, "same")], 2),
-    "transposed, 1-D": (SOUND, lambda: [L.Conv1DTranspose(5, 4, 2, "same", activation="relu"), L.Conv1D(3, 3)], 2),
-    "transposed, channels first": ((4, None, None), lambda: [conv(**FIRST), L.Conv2DTranspose(3, 3, 2, "same", **FIRST)], 2),
+    "transposed, 8 to 8": (
+        IMAGE,
+        lambda: [conv(), L.Conv2DTranspose(8, 4, 2), norm(), L.ReLU(), conv()],
+        3,
+    ),
+    "transposed, free size": (
+        FREE,
+        lambda: [L.Conv2DTranspose(5, 3, 2, "same"), L.Conv2DTranspose(3, 2, 3)],
+        2,
+    ),
+    "transposed, uneven": (
+        IMAGE,
+        lambda: [
+            L.Conv2DTranspose(5, (5, 2), (3, 2), output_padding=1),
+            L.Conv2DTranspose(3, 3, 1, "same"),
+        ],
+        2,
+    ),
+    "transposed, 1-D": (
+        SOUND,
+        lambda: [L.Conv1DTranspose(5, 4, 2, "same", activation="relu"), L.Conv1D(3, 3)],
+        2,
+    ),
+    "transposed, channels first": (
+        (4, None, None),
+        lambda: [conv(**FIRST), L.Conv2DTranspose(3, 3, 2, "same", **FIRST)],
+        2,
+    ),
     "dense, rank 4": (FREE, lambda: [L.Dense(8, "gelu"), L.Dense(5)], 2),
     "flatten": (IMAGE, lambda: [conv(), L.ReLU(), L.Flatten(), L.Dropout(0.5), L.Dense(5)], 2),
     "upsampling": (FREE, lambda: [conv(), L.UpSampling2D(), L.ZeroPadding2D(1), conv()], 2),
@@ -110,7 +170,9 @@ def test_layer_runs_in_int8(name):
     if None in shape:
         other = noise(3, *(n or 17 - 4 * axis for axis, n in enumerate(shape)))
         assert sqnr(model(other), q.simplified(other)) > EXACT_DB
-        assert sqnr(model(other), q(other)) > CLOSE_DB - 8  # Some values now lie outside the ranges.
+        assert (
+            sqnr(model(other), q(other)) > CLOSE_DB - 8
+        )  # Some values now lie outside the ranges.
 
 
 def test_a_residual_block_is_one_op_for_each_layer():

@@ -20,7 +20,9 @@ def u_net():
     middle = block(L.MaxPooling2D()(top), 12)
     x = L.UpSampling2D()(block(middle, 16, 2))
     x = L.Conv2DTranspose(8, 2, 2)(block(L.Concatenate()([x, middle]), 12))
-    return keras.Model(image, L.Conv2D(3, 1)(block(L.Concatenate()([x, top]), 8))), noise(16, 16, 16, 3)
+    return keras.Model(image, L.Conv2D(3, 1)(block(L.Concatenate()([x, top]), 8))), noise(
+        16, 16, 16, 3
+    )
 
 
 def detector():
@@ -41,7 +43,10 @@ def audio_net():
     wave = keras.Input((None, 1))
     x = L.Conv1D(8, 9, 4, activation="relu")(wave)
     for rate in (1, 2):
-        gated = (L.Conv1D(8, 3, padding="causal", dilation_rate=rate, activation=a)(x) for a in ("tanh", "sigmoid"))
+        gated = (
+            L.Conv1D(8, 3, padding="causal", dilation_rate=rate, activation=a)(x)
+            for a in ("tanh", "sigmoid")
+        )
         x = x + L.Multiply()(list(gated))
     x = L.GlobalAveragePooling1D()(L.AveragePooling1D(2)(x))
     return keras.Model(wave, L.Dense(5, "softmax")(x)), noise(16, 200, 1)

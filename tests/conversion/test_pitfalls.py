@@ -91,7 +91,9 @@ def test_rare_large_values_of_both_signs_are_kept():
         lambda x: L.Conv2D(4, 3, padding="same")(x),
         lambda x: L.AveragePooling2D(3, 1, "same")(x),
         lambda x: L.MaxPooling2D(3, 1)(L.ZeroPadding2D(1)(x - 9)),
-        lambda x: L.MaxPooling2D(3, 1)(ops.pad(x - 9, [[0, 0], [1, 1], [1, 1], [0, 0]], constant_values=-1e9)),
+        lambda x: L.MaxPooling2D(3, 1)(
+            ops.pad(x - 9, [[0, 0], [1, 1], [1, 1], [0, 0]], constant_values=-1e9)
+        ),
     ],
 )
 def test_padding_leaves_the_border_right(layer):

@@ -80,7 +80,9 @@ def test_a_quantized_model_is_not_quantized_again(saved):
 
 
 @pytest.mark.parametrize("can_swap", [True, False])
-def test_saving_replaces_an_earlier_result_whole_or_not_at_all(saved, tmp_path, monkeypatch, can_swap):
+def test_saving_replaces_an_earlier_result_whole_or_not_at_all(
+    saved, tmp_path, monkeypatch, can_swap
+):
     path, loaded = tmp_path / "out", octet.load(saved)
     loaded.save(path)
     (path / "assets.extra" / "warmup").write_text("requests")
@@ -118,10 +120,18 @@ def test_saving_never_deletes_other_files(q, tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        (folder.METADATA, lambda b: json.dumps({"format_version": 2}).encode(), "version 2.*Upgrade"),
+        (
+            folder.METADATA,
+            lambda b: json.dumps({"format_version": 2}).encode(),
+            "version 2.*Upgrade",
+        ),
         (folder.METADATA, lambda b: b[:50], "damaged"),
         ("saved_model.pb", lambda b: b[:5000], "damaged"),
-        ("variables/variables.data-00000-of-00001", lambda b: b[:999] + b"!?" + b[1001:], "damaged"),
+        (
+            "variables/variables.data-00000-of-00001",
+            lambda b: b[:999] + b"!?" + b[1001:],
+            "damaged",
+        ),
     ],
 )
 def test_a_newer_or_damaged_folder_is_refused(saved, tmp_path, name, change, message):
@@ -169,7 +179,9 @@ print(json.dumps(result))
 """
 
 
-def test_a_new_process_gives_the_same_bits_obeys_thread_limits_and_stays_level(q, saved, tmp_path, run_python):
+def test_a_new_process_gives_the_same_bits_obeys_thread_limits_and_stays_level(
+    q, saved, tmp_path, run_python
+):
     np.save(tmp_path / "x.npy", X)
     result = json.loads(run_python(SERVER, saved, tmp_path / "x.npy"))
     np.testing.assert_array_equal(np.float32(result["y"]), q(X))

@@ -254,7 +254,14 @@ def test_a_branch_that_calibration_never_takes_stays_float_and_is_listed():
 
 @pytest.mark.parametrize(
     ("pattern", "int8"),
-    [("conv", ["head"]), ("h*", ["conv"]), ("Dense", ["conv"]), ("Conv2D", ["head"]), ("MatMul", ["conv"]), ("Relu", ["conv", "head"])],
+    [
+        ("conv", ["head"]),
+        ("h*", ["conv"]),
+        ("Dense", ["conv"]),
+        ("Conv2D", ["head"]),
+        ("MatMul", ["conv"]),
+        ("Relu", ["conv", "head"]),
+    ],
 )
 def test_keep_float(pattern, int8):
     model = small_net()
@@ -282,7 +289,9 @@ def test_endless_data_stops_at_the_limit():
 
 
 def test_a_grouped_convolution_runs_in_float_without_xla():
-    model = chain(X.shape[1:], L.Conv2D(6, 3, groups=3), L.Conv2D(8, 3, groups=2, activation="relu"))
+    model = chain(
+        X.shape[1:], L.Conv2D(6, 3, groups=3), L.Conv2D(8, 3, groups=2, activation="relu")
+    )
     q = octet.quantize(model, X, keep_float="*", fast=True)
     assert q.report.int8_fraction == 0
     assert sqnr(model(X), q(X)) > 90

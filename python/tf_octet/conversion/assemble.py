@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from tf_octet.conversion.joining import Part
 from tf_octet.conversion.prepare import Prepared
 from tf_octet.graph import cost
-from tf_octet.graph.ir import Graph
+from tf_octet.graph.ir import Graph, Tensor
 from tf_octet.graph.nodes import Weighted
 from tf_octet.graph.plan import Plan
 from tf_octet.model.interface import CALL, Key
@@ -21,8 +20,11 @@ from tf_octet.report import Report
 def assemble(prepared: Prepared, plan: Plan, report: Report) -> QuantizedModel:
     """Lowers and exports every function. The report gains a note on each uncalibrated one."""
     joint = lower(prepared.graph, plan)
-    by_part: dict[Part, Graph] = {part: part.of(joint) for part in prepared.parts.values()}
-    graphs = {key: by_part[part] for key, part in prepared.parts.items()}
+    graphs: dict[Key, Graph] = {}
+    distinct: dict[tuple[Tensor, ...], Graph] = {}  # Exported Keras models have one function twice.
+    for key, part in prepared.parts.items():
+        graph = part.of(joint)
+        graphs[key] = distinct.setdefault((*graph.inputs, *graph.outputs), graph)
     notes = []
     for key, graph in prepared.others.items():
         borrowed = borrow_plan(graph, prepared.graph, plan)

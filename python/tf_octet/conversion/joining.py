@@ -41,11 +41,15 @@ def join(
     if len(specs) != len(main_specs) or any(node.stateful for node in main.nodes + other.nodes):
         return None
     inputs = [main.inputs[i] for i in order]
-    if any((a.dtype, a.shape) != (b.dtype, b.shape) for a, b in zip(inputs, other.inputs, strict=True)):
+    if any(
+        (a.dtype, a.shape) != (b.dtype, b.shape) for a, b in zip(inputs, other.inputs, strict=True)
+    ):
         return None
     shared = dict(zip(other.inputs, inputs, strict=True))
     nodes = [dataclasses.replace(n, inputs=substitute(n.inputs, shared)) for n in other.nodes]
-    joint = fold(Graph(main.nodes + nodes, main.inputs, main.outputs + substitute(other.outputs, shared)))
+    joint = fold(
+        Graph(main.nodes + nodes, main.inputs, main.outputs + substitute(other.outputs, shared))
+    )
     if _weight_uses(joint) - (_weight_uses(main) | _weight_uses(other)):
         return None
     return joint, Part(order, range(len(main.outputs), len(joint.outputs)))

@@ -49,7 +49,9 @@ class Prepared:
     source: Source
 
 
-def prepare(model: Any, data: Any, keep_float: Sequence[str] = (), samples: int | None = None) -> Prepared:
+def prepare(
+    model: Any, data: Any, keep_float: Sequence[str] = (), samples: int | None = None
+) -> Prepared:
     source, data = open_source(model, data)
     graphs, resources = _import(source, keep_float)
     initial = [(v, v.read_value()) for v in resources if isinstance(v, tf.Variable)]

@@ -217,7 +217,9 @@ def _from_data(
     ] or ["inputs"]
     count = max(len(names), tensors)
     one_each = count > 1 and isinstance(data, list) and len(data) == count
-    first, data = (peek(tuple(data))[0], data) if one_each and hasattr(data[0], "shape") else peek(data)
+    first, data = (
+        (peek(tuple(data))[0], data) if one_each and hasattr(data[0], "shape") else peek(data)
+    )
     example = _example(first, names, count)
 
     def parameters(fixed: slice) -> dict[str, Any]:
@@ -241,11 +243,15 @@ def _example(batch: Any, names: list[str], count: int) -> dict[str, Any]:
         return {name: batch[name] for name in names}
     if isinstance(batch, list) and len(batch) == len(names):
         return dict(zip(names, batch, strict=True))
-    raise ValueError(f"The model takes the inputs {names}, but the data does not give one for each.")
+    raise ValueError(
+        f"The model takes the inputs {names}, but the data does not give one for each."
+    )
 
 
 def _spec(array: Any, fixed: slice) -> tf.TensorSpec:
     dtype = tf.string if array.dtype.kind in "OSU" else tf.as_dtype(array.dtype)
     shape: list[int | None] = [None] * array.ndim
     shape[fixed] = array.shape[fixed]
-    return tf.TensorSpec([None, *shape[1:]][: array.ndim], tf.float32 if dtype.is_floating else dtype)
+    return tf.TensorSpec(
+        [None, *shape[1:]][: array.ndim], tf.float32 if dtype.is_floating else dtype
+    )

@@ -77,7 +77,9 @@ def _replace(target: Path, fresh: Path) -> None:
         fresh.rename(target)
         return
     exchange = getattr(ctypes.CDLL(None), "renameat2", None)
-    if exchange and not exchange(_AT_FDCWD, bytes(fresh), _AT_FDCWD, bytes(target), _RENAME_EXCHANGE):
+    if exchange and not exchange(
+        _AT_FDCWD, bytes(fresh), _AT_FDCWD, bytes(target), _RENAME_EXCHANGE
+    ):
         return
     # Some file systems cannot swap two folders in one step.
     old = fresh.with_name("old")

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import inspect
 import keyword
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_octet.graph import export
 from tf_octet.graph.ir import Graph, Tensor
 from tf_octet.model.interface import CALL, Interface, Key
 
-# Float constants from this size on go to the checkpoint, which has no 2 GB limit.
-_MIN_STORED_BYTES = 4096
+# A variable costs each call a few microseconds, while TensorFlow holds several copies of a constant.
+# So the smallest weights are constants, up to this many bytes in all, and the rest are variables.
+_MAX_CONSTANT_BYTES = 2**21
+# Below this size a float array is a bias or a scale, and always a constant.
+_MIN_FLOAT_WEIGHT_BYTES = 4096
 
 
 def build_module(
@@ -22,7 +27,7 @@ def build_module(
 ) -> tuple[Any, dict[str, Any]]:
     """Returns the root object and its signatures. `resources` are what the graphs capture."""
     root = tf.Module()
-    weights = _Weights()
+    weights = _Weights({graph: None for _, graph in endpoints.values()})
     traced: dict[Graph, Any] = {}
     signatures = {}
     for key, (interface, graph) in endpoints.items():
@@ -43,33 +48,38 @@ def build_module(
 
 
 class _Weights:
-    """Holds each distinct array once. A variable reaches its op without a copy, on every call."""
+    """Holds each distinct array once. Either way a filter reaches its op without being copied."""
 
-    def __init__(self) -> None:
-        self.variables: dict[Any, tf.Variable] = {}
-        self._stored: dict[Tensor, tf.Variable] = {}
-
-    def store(self, tensor: Tensor) -> None:
-        value = tensor.value
-        if value is None or tensor in self._stored:
-            return
-        if tensor.dtype == tf.int8 or (tensor.dtype.is_floating and value.nbytes >= _MIN_STORED_BYTES):
-            key = tensor.dtype, value.shape, tensor.digest
-            if key not in self.variables:
+    def __init__(self, graphs: Iterable[Graph]) -> None:
+        uses = [t for graph in graphs for node in graph.nodes for t in node.inputs if _is_weight(t)]
+        counts = Counter(map(_content, uses))
+        arrays = {_content(tensor): np.asarray(tensor.value) for tensor in uses}
+        self.variables: dict[Hashable, tf.Variable] = {}
+        room = _MAX_CONSTANT_BYTES
+        for key, array in sorted(arrays.items(), key=lambda item: item[1].nbytes):
+            if counts[key] == 1 and array.nbytes <= room:
+                room -= array.nbytes
+            else:
                 name = f"weights_{len(self.variables)}"
-                self.variables[key] = tf.Variable(value, trainable=False, name=name)
-            self._stored[tensor] = self.variables[key]
+                self.variables[key] = tf.Variable(array, trainable=False, name=name)
 
     def read(self, tensor: Tensor) -> tf.Tensor:
-        variable = self._stored.get(tensor)
+        variable = self.variables.get(_content(tensor)) if _is_weight(tensor) else None
         return export.known_value(tensor) if variable is None else variable.value()
 
 
-def _trace(graph: Graph, interface: Interface, weights: _Weights) -> Any:
-    for node in graph.nodes:
-        for tensor in node.inputs:
-            weights.store(tensor)
+def _is_weight(tensor: Tensor) -> bool:
+    if tensor.value is None:
+        return False
+    large = tensor.value.nbytes >= _MIN_FLOAT_WEIGHT_BYTES
+    return bool(tensor.dtype == tf.int8 or (tensor.dtype.is_floating and large))
 
+
+def _content(tensor: Tensor) -> Hashable:
+    return tensor.dtype, tensor.shape, tensor.digest
+
+
+def _trace(graph: Graph, interface: Interface, weights: _Weights) -> Any:
     def int8_model(*inputs: tf.Tensor) -> list[tf.Tensor]:
         return export.run(graph, inputs, known=weights.read)
 
@@ -83,7 +93,7 @@ def _method(interface: Interface, function: Any) -> Any:
 
     names = [_identifier(name, i) for i, name in enumerate(interface.parameters)]
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    call.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])  # type: ignore[attr-defined]
+    vars(call)["__signature__"] = inspect.Signature([inspect.Parameter(n, kind) for n in names])
     return tf.function(call, input_signature=interface.specs, autograph=False)
 
 

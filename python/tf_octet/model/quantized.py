@@ -83,7 +83,9 @@ def interface_of(model: QuantizedModel) -> Interface:
 
 
 def _as_spec(value: Any) -> Any:
-    return value if value is None or isinstance(value, tf.TypeSpec) else tf.type_spec_from_value(value)
+    return (
+        value if value is None or isinstance(value, tf.TypeSpec) else tf.type_spec_from_value(value)
+    )
 
 
 def load(path: str | os.PathLike[str]) -> QuantizedModel:

@@ -36,7 +36,9 @@ def borrow_plan(graph: Graph, lender: Graph, plan: Plan) -> Plan:
     return Plan(placement, encodings, weights)
 
 
-def _match(graph: Graph, lender: Graph, plan: Plan) -> tuple[dict[Node, Node], dict[Tensor, Tensor]]:
+def _match(
+    graph: Graph, lender: Graph, plan: Plan
+) -> tuple[dict[Node, Node], dict[Tensor, Tensor]]:
     """Pairs weighted layers by their weights, and follows the nodes after them step by step."""
     candidates = defaultdict(list)
     for node in lender.nodes:

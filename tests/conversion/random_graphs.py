@@ -13,7 +13,7 @@ UNARY = [
 
 
 class Builder:
-    """Each method maps an NHWC tensor to another. Choices depend on the seed and on channels alone."""
+    """Each method maps an NHWC tensor to another, by the seed and the channel count alone."""
 
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)

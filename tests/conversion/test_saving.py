@@ -18,8 +18,11 @@ X = noise(8, 10, 10, 32)
 
 @pytest.fixture(scope="module")
 def model():
-    layers = [L.Conv2D(256, 3, name="wide"), L.BatchNormalization(), L.ReLU(), L.Conv2D(256, 3)]
-    return chain((None, None, 32), *layers, L.GlobalAveragePooling2D(), L.Dense(16))
+    """Large enough for some of its weights to be saved as variables."""
+    layers = [L.Conv2D(256, 3, name="wide"), L.BatchNormalization(), L.ReLU()]
+    return chain(
+        (None, None, 32), *layers, L.GlobalAveragePooling2D(), L.Dense(1024), L.Dense(2048)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -39,8 +42,7 @@ def contents(path):
 
 
 def test_no_float_copy_of_the_weights_is_saved(model, saved):
-    # A quarter for the codes. The graph and the report are much beside so small a model.
-    assert sum(map(len, contents(saved).values())) < 0.28 * 4 * model.count_params()
+    assert sum(map(len, contents(saved).values())) < 0.27 * 4 * model.count_params()
 
 
 def test_every_way_to_load_and_call_gives_the_same_bits(q, saved):
@@ -127,6 +129,7 @@ def test_saving_never_deletes_other_files(q, tmp_path):
         ),
         (folder.METADATA, lambda b: b[:50], "damaged"),
         ("saved_model.pb", lambda b: b[:5000], "damaged"),
+        ("saved_model.pb", lambda b: b[:99_999] + b"!?" + b[100_001:], "damaged"),
         (
             "variables/variables.data-00000-of-00001",
             lambda b: b[:999] + b"!?" + b[1001:],
@@ -167,10 +170,10 @@ result = {"y": model(np.load(sys.argv[2])).numpy().tolist()}
 q = tf_octet.load(sys.argv[1])
 sizes = [(h, w) for h in range(5, 15) for w in range(5, 45)]
 for height, width in sizes[::-8]:
-    q(np.ones((1, height, width, 32), np.float32))
+    q(np.ones((4, height, width, 32), np.float32))
 memory, before = resident(), ticks()
 for height, width in sizes:
-    q(np.ones((1, height, width, 32), np.float32))
+    q(np.ones((4, height, width, 32), np.float32))
 after = ticks()
 result["growth"] = resident() - memory
 result["new threads"] = len(after.keys() - before.keys())
@@ -185,7 +188,7 @@ def test_a_new_process_gives_the_same_bits_obeys_thread_limits_and_stays_level(
     np.save(tmp_path / "x.npy", X)
     result = json.loads(run_python(SERVER, saved, tmp_path / "x.npy"))
     np.testing.assert_array_equal(np.float32(result["y"]), q(X))
-    # Packed weights or buffers kept for each of the 400 shapes would take hundreds of megabytes.
+    # Packed weights or a buffer for each of the 400 shapes would take 30 MB or more.
     assert result["growth"] < 8e6
     assert result["new threads"] == 0
     # The caller and TensorFlow's one thread take turns. No third thread computes.

@@ -188,9 +188,13 @@ def test_all_signatures_survive_and_share_their_weights(tmp_path):
         assert new.structured_input_signature == old.structured_input_signature
         assert new.structured_outputs == old.structured_outputs
         assert sqnr(old(tf.constant(x)), new(tf.constant(x))) > CLOSE_DB
-    assert sorted((v.dtype.name, *v.shape) for v in q.variables) == [
-        *(("int8", 3, 3, 3, 32), ("int8", 32, 5), ("int8", 32, 5))
+    assert [(v.dtype.name, *v.shape) for v in q.variables] == [
+        ("int8", 32, 5),
+        ("int8", 3, 3, 3, 32),
     ]
+    saved = b"".join(p.read_bytes() for p in (tmp_path / "int8").rglob("*") if p.is_file())
+    assert saved.count(q.variables[1].numpy().tobytes()) == 1
+    assert service.body.numpy().tobytes() not in saved
     assert any("'decode'" in note and "stay float" in note for note in q.report.notes)
 
 

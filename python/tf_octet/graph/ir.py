@@ -61,7 +61,7 @@ class Tensor:
 
     def like(self, **changes: Any) -> Tensor:
         """Returns a new, computed tensor that resembles this one."""
-        return dataclasses.replace(self, **{"value": None, "capture": None, **changes})
+        return dataclasses.replace(self, value=None, capture=None, **changes)
 
 
 def constant(value: npt.ArrayLike, dtype: tf.DType, name: str = "constant") -> Tensor:

@@ -45,7 +45,7 @@ class Int8MaxPool(Node):
     padding_code: int
 
     def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        window = _window(self.layer.window) | {"padding_code": self.padding_code}
+        window: dict[str, Any] = {**_window(self.layer.window), "padding_code": self.padding_code}
         return [Ops.create().int8.max_pool(inputs[0], self.layer.ksize, **window).output]
 
 

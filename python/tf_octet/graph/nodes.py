@@ -71,7 +71,7 @@ class Window:
 
 
 def _scalar(value: float) -> Array:
-    return dataclasses.field(default_factory=lambda: np.array(value, np.float32), repr=False)
+    return np.array(value, np.float32)
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -82,10 +82,10 @@ class Fused(Node):
     residual, if there is one, is the last input.
     """
 
-    scale: Array = _scalar(1)
-    bias: Array = _scalar(0)
+    scale: Array = dataclasses.field(default_factory=lambda: _scalar(1))
+    bias: Array = dataclasses.field(default_factory=lambda: _scalar(0))
     has_residual: bool = False
-    residual_scale: Array = _scalar(1)
+    residual_scale: Array = dataclasses.field(default_factory=lambda: _scalar(1))
     activation: Activation = LINEAR
 
     @property

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from tf_octet import _tf_private
 from tf_octet.graph.ir import Node
 
-AttrValue = tf.compat.v1.AttrValue
+AttrValue: TypeAlias = tf.compat.v1.AttrValue
 
 # TensorFlow marks these as stateful, but they can be dropped when nothing reads their result.
 _READS = frozenset({"ReadVariableOp", "ResourceGather", "VariableShape", "LookupTableFindV2"})

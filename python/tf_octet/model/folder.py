@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import hashlib
 import json
 import os
 import shutil
@@ -33,7 +34,8 @@ def write(path: str | os.PathLike[str], root: Any, signatures: Any, metadata: An
         if extras.is_dir():
             shutil.copytree(extras, fresh / METADATA.parent)
         (fresh / METADATA.parent).mkdir(exist_ok=True)
-        text = json.dumps({"format_version": FORMAT_VERSION, **metadata})
+        own = {"format_version": FORMAT_VERSION, "sha256": _checksum(fresh)}
+        text = json.dumps(own | metadata)
         (fresh / METADATA).write_text(text, encoding="utf-8")
         _replace(target, fresh)
 
@@ -56,6 +58,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
             f"{FORMAT_VERSION}. Upgrade tf-octet."
         )
     try:
+        if _checksum(folder) != metadata.get("sha256"):
+            raise OSError("saved_model.pb has changed since it was saved")
         return tf.saved_model.load(str(folder.resolve())), metadata
     except (OSError, IndexError, tf.errors.OpError) as error:
         raise ValueError(f"The SavedModel in {folder} is damaged: {error}") from error
@@ -70,6 +74,11 @@ def check_replaceable(target: Path) -> None:
         raise FileExistsError(f"{target} exists and is not a model that tf-octet saved.")
     if foreign := sorted(entries - _OWN_ENTRIES):
         raise FileExistsError(f"Replacing {target} would delete other files in it: {foreign}.")
+
+
+def _checksum(folder: Path) -> str:
+    """TensorFlow checks its variables, but not the graph, which holds scales and small filters."""
+    return hashlib.sha256((folder / "saved_model.pb").read_bytes()).hexdigest()
 
 
 def _replace(target: Path, fresh: Path) -> None:

@@ -15,7 +15,7 @@ from tf_octet.graph import export
 from tf_octet.graph.ir import Graph, Tensor
 from tf_octet.model.interface import CALL, Interface, Key
 
-# A variable costs each call a few microseconds, while TensorFlow holds several copies of a constant.
+# A variable costs each call a few microseconds, but TensorFlow holds several copies of a constant.
 # So the smallest weights are constants, up to this many bytes in all, and the rest are variables.
 _MAX_CONSTANT_BYTES = 2**21
 # Below this size a float array is a bias or a scale, and always a constant.

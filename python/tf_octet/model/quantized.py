@@ -16,7 +16,7 @@ from tf_octet.model.interface import Interface
 from tf_octet.report import Report
 
 
-class QuantizedModel(tf.Module):  # type: ignore[misc]
+class QuantizedModel(tf.Module):
     """An int8 model, called like the float model that it came from.
 
     It works eagerly and inside `tf.function`, from any number of threads. Get one from `quantize`

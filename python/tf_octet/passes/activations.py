@@ -18,9 +18,13 @@ from tf_octet.graph.nodes import ACTIVATIONS, Activation, Affine, Lookup
 from tf_octet.graph.stock import Stock
 
 _LINEAR = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Neg"})
-ELEMENTWISE = _LINEAR | frozenset(
-    ["Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil", "ClipByValue", "Cos", "Cosh", "DivNoNan", "Elu", "Equal", "Erf", "Erfc", "Exp", "Expm1", "Floor", "Greater", "GreaterEqual", "LeakyRelu", "Less", "LessEqual", "Log", "Log1p", "LogicalAnd", "LogicalNot", "LogicalOr", "Maximum", "Minimum", "NotEqual", "OnesLike", "Pow", "Reciprocal", "Relu", "Relu6", "Rint", "Round", "Rsqrt", "SelectV2", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Square", "SquaredDifference", "Tan", "Tanh", "ZerosLike"]
-)
+_NONLINEAR = """
+    Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil ClipByValue Cos Cosh DivNoNan Elu Equal Erf Erfc
+    Exp Expm1 Floor Greater GreaterEqual LeakyRelu Less LessEqual Log Log1p LogicalAnd LogicalNot
+    LogicalOr Maximum Minimum NotEqual OnesLike Pow Reciprocal Relu Relu6 Rint Round Rsqrt SelectV2
+    Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square SquaredDifference Tan Tanh ZerosLike
+"""
+ELEMENTWISE = _LINEAR.union(_NONLINEAR.split())
 _FAR = np.geomspace(1e-6, 1e9, 151)
 _PROBES = np.concatenate([-_FAR[::-1], np.linspace(-8, 8, 1025), _FAR]).astype(np.float32)
 # Mixed-precision models round their constants to float16. A quantization step is far coarser.

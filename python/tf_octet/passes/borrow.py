@@ -69,7 +69,7 @@ def _fits(node: Node, twin: Node, tensors: dict[Tensor, Tensor]) -> bool:
 
 def _fingerprint(node: Node) -> Hashable:
     """Equal for nodes that compute the same function of their inputs."""
-    arity = type(node), len(node.inputs), len(node.outputs)
+    arity = type(node).__name__, len(node.inputs), len(node.outputs)
     if isinstance(node, Stock):
         # A reshape's target can differ by the batch size alone.
         operands = node.inputs[:1] if node.op == "Reshape" else node.inputs

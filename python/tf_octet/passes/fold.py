@@ -13,7 +13,7 @@ from tf_octet.graph.editor import Editor, rewrite
 from tf_octet.graph.ir import Graph, Tensor, as_array, constant
 from tf_octet.graph.stock import Stock
 
-# A result may be this much larger than its operands. Beyond it, a Fill or Tile would bloat the file.
+# A result may be this much larger than its operands. Beyond it, a Fill or Tile bloats the file.
 _MAX_GROWTH = 4096
 
 
@@ -49,7 +49,7 @@ def _evaluate(node: Stock) -> list[Tensor] | None:
         return None
     if not all(t.dtype.is_numpy_compatible and not t.dtype.is_quantized for t in node.outputs):
         return None
-    limit = _MAX_GROWTH + sum(np.size(t.value) for t in node.inputs)  # type: ignore[arg-type]
+    limit = _MAX_GROWTH + sum(t.value.size for t in node.inputs if t.value is not None)
     if any(math.prod(n or 1 for n in t.shape or ()) > limit for t in node.outputs):
         return None
     try:

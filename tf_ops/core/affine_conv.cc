@@ -28,17 +28,6 @@ std::vector<To> Flipped(const void* codes, int64_t size, uint8_t mask) {
   return to;
 }
 
-int64_t UnsignedZeroPoint(const Affine& a) { return a.zero_point() - LowestCode(a.type); }
-
-// The filter's zero point for each output channel, counted from the code `origin` above the lowest.
-template <typename T>
-std::vector<T> FilterZeroPoints(const AffineConv& conv, int64_t origin) {
-  std::vector<T> points;
-  for (const Affine& filter : conv.filter) points.push_back(UnsignedZeroPoint(filter) - origin);
-  points.resize(conv.shape.outputs, T{points.front()});
-  return points;
-}
-
 // Calls f(tap, input pixel) for each tap of one output pixel that is not padding.
 // `row` counts the output rows of the whole batch.
 template <typename F>
@@ -55,18 +44,6 @@ void ForEachTap(const Window& w, int64_t row, int64_t column, F f) {
       f(ky * w.x.kernel + kx, (image * w.y.input + y) * w.x.input + x);
     }
   }
-}
-
-// True if both sides are 8 bits wide, padding has a code, and no sum can leave int32.
-bool FitsCore(const AffineConv& conv) {
-  const int64_t zero_point = UnsignedZeroPoint(conv.input);
-  if (CodeSpan(conv.input.type) != 255 || zero_point < 0 || zero_point > 255) return false;
-  if (InputPixels(conv.window) == 0 || OutputPixels(conv.window) == 0) return false;
-  return std::all_of(conv.filter.begin(), conv.filter.end(), [&](const Affine& filter) {
-    const double z = UnsignedZeroPoint(filter);
-    const double largest_weight = std::max(z, 255 - z);
-    return CodeSpan(filter.type) == 255 && 255 * largest_weight * Terms(conv.shape) <= kInt32Max;
-  });
 }
 
 // For each input pixel and group, the sum of x - zero_point over the group's channels.
@@ -211,31 +188,49 @@ std::vector<Range> Encode(const AffineConv& conv, const Sum* sums, void* out) {
   for (int64_t i = 0; i < size; i += channels) {
     for (int64_t c = 0; c < channels; ++c) peaks[c] = std::max(peaks[c], sums[i + c]);
   }
-  if (conv.filter.size() == 1) peaks = {*std::max_element(peaks.begin(), peaks.end())};
-
-  std::vector<Range> ranges;
-  std::vector<double> factors;
-  int32_t zero_point = 0;
-  for (size_t c = 0; c < peaks.size(); ++c) {
-    const Encoding encoding = ChooseEncoding(conv, conv.filter[c], peaks[c]);
-    ranges.push_back(encoding.range);
-    factors.push_back(encoding.factor);
-    zero_point = encoding.zero_point;
-  }
-  factors.resize(channels, double{factors.front()});
-  VisitCodeType(conv.out_type, [&, zero_point](auto zero) {
+  const Encodings encodings = ChooseEncodings(conv, {peaks.begin(), peaks.end()});
+  VisitCodeType(conv.out_type, [&, zero_point = encodings.zero_point](auto zero) {
     auto* codes = static_cast<decltype(zero)*>(out);
-    const double* factor = factors.data();
+    const double* factor = encodings.factors.data();
     for (int64_t i = 0; i < size; i += channels) {
       for (int64_t c = 0; c < channels; ++c) {
         codes[i + c] = zero_point + static_cast<int32_t>(sums[i + c] * factor[c] + 0.5);
       }
     }
   });
-  return ranges;
+  return encodings.ranges;
 }
 
 }  // namespace
+
+bool FitsCore(const AffineConv& conv) {
+  const int64_t zero_point = UnsignedZeroPoint(conv.input);
+  if (CodeSpan(conv.input.type) != 255 || zero_point < 0 || zero_point > 255) return false;
+  if (InputPixels(conv.window) == 0 || OutputPixels(conv.window) == 0) return false;
+  return std::all_of(conv.filter.begin(), conv.filter.end(), [&](const Affine& filter) {
+    const double z = UnsignedZeroPoint(filter);
+    const double largest_weight = std::max(z, 255 - z);
+    return CodeSpan(filter.type) == 255 && 255 * largest_weight * Terms(conv.shape) <= kInt32Max;
+  });
+}
+
+Encodings ChooseEncodings(const AffineConv& conv, std::vector<double> peaks) {
+  if (conv.filter.size() == 1) peaks = {*std::max_element(peaks.begin(), peaks.end())};
+  Encodings all;
+  for (size_t c = 0; c < peaks.size(); ++c) {
+    const Encoding encoding = ChooseEncoding(conv, conv.filter[c], peaks[c]);
+    all.ranges.push_back(encoding.range);
+    all.factors.push_back(encoding.factor);
+    all.zero_point = encoding.zero_point;
+  }
+  all.factors.resize(conv.shape.outputs, double{all.factors.front()});
+  return all;
+}
+
+std::vector<Range> PlainAffineConvRelu(const Pool& pool, const AffineConv& conv, const void* x,
+                                       const void* w, void* out) {
+  return Encode(conv, RectifiedSumsInDouble(pool, conv, x, w).data(), out);
+}
 
 struct AffineFilterCache::Entry {
   Entry(const FilterShape& shape, std::vector<int8_t> signed_codes)
@@ -273,7 +268,7 @@ std::shared_ptr<const AffineFilterCache::Entry> AffineFilterCache::Get(const Fil
 
 std::vector<Range> AffineConvRelu(const Pool& pool, const AffineConv& conv, const void* x,
                                   const void* w, AffineFilterCache& cache, void* out) {
-  if (!FitsCore(conv)) return Encode(conv, RectifiedSumsInDouble(pool, conv, x, w).data(), out);
+  if (!FitsCore(conv)) return PlainAffineConvRelu(pool, conv, x, w, out);
 
   const auto entry = cache.Get(conv.shape, conv.filter.front().type, w);
   if (conv.out_type != CodeType::kInt32) {

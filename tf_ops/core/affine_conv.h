@@ -38,6 +38,36 @@ class AffineFilterCache {
 std::vector<Range> AffineConvRelu(const Pool& pool, const AffineConv& conv, const void* x,
                                   const void* w, AffineFilterCache& cache, void* out);
 
+// The same in float64 throughout, for whatever the core cannot take and as an oracle.
+std::vector<Range> PlainAffineConvRelu(const Pool& pool, const AffineConv& conv, const void* x,
+                                       const void* w, void* out);
+
+// The rest is the planning that the CUDA kernels share.
+
+// True if both sides are 8 bits wide, padding has a code, and no sum can leave int32.
+bool FitsCore(const AffineConv& conv);
+
+inline int64_t UnsignedZeroPoint(const Affine& a) { return a.zero_point() - LowestCode(a.type); }
+
+// The filter's zero point for each output channel, counted from the code `origin` above the lowest.
+template <typename T>
+std::vector<T> FilterZeroPoints(const AffineConv& conv, int64_t origin) {
+  std::vector<T> points;
+  for (const Affine& filter : conv.filter) points.push_back(UnsignedZeroPoint(filter) - origin);
+  points.resize(conv.shape.outputs, T{points.front()});
+  return points;
+}
+
+// A sum of channel c is stored as the code zero_point + int32(sum * factors[c] + 0.5).
+struct Encodings {
+  std::vector<double> factors;
+  int32_t zero_point = 0;
+  std::vector<Range> ranges;  // one for each entry of `conv.filter`
+};
+
+// `peaks` holds the largest sum of each output channel.
+Encodings ChooseEncodings(const AffineConv& conv, std::vector<double> peaks);
+
 }  // namespace octet
 
 #endif  // TF_OPS_CORE_AFFINE_CONV_H_

@@ -23,14 +23,6 @@ class Filter {
   const Family& family() const { return family_; }
   const Weights& weights() const { return weights_; }
 
-  // The first output channel whose sum could leave int32, or -1. Callers refuse such a filter.
-  int64_t overflowing_channel() const {
-    const auto& all = weights_.magnitudes;
-    const auto found =
-        std::find_if(all.begin(), all.end(), [](int32_t sum) { return sum > INT32_MAX / 255; });
-    return found == all.end() ? -1 : found - all.begin();
-  }
-
   bool chains_pay() const { return chains_pay_.Get(family_, weights_).value; }
   const DirectConv& direct(bool chained) const {
     return (chained ? chained_ : direct_).Get(family_, weights_, chained);

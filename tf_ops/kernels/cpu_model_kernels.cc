@@ -10,17 +10,21 @@ namespace {
 struct Cpu {
   using Filter = octet::Filter;
 
-  // Whether the kernels may read the values of their inputs, to check them.
-  static constexpr bool kHostMemory = true;
+  // Each kernel has one, to refuse bad values in its per-channel inputs.
+  struct ValueChecks {
+    static absl::Status Steps(OpKernelContext*, PerChannel steps, int64_t channels) {
+      return CheckSteps(steps, channels);
+    }
+    static absl::Status Finite(OpKernelContext*, const Epilogue& epilogue, int64_t channels) {
+      return CheckFinite(epilogue, channels);
+    }
+  };
 
   static absl::StatusOr<std::unique_ptr<Filter>> Pack(OpKernelContext*, const FilterShape& shape,
                                                       const Tensor& weights) {
     auto filter =
         std::make_unique<Filter>(ActiveFamily(), shape, static_cast<const int8_t*>(weights.data()));
-    if (const int64_t channel = filter->overflowing_channel(); channel >= 0) {
-      return Invalid("the sum of output channel ", channel,
-                     " could overflow int32: 255 * sum(abs(weights)) must be below 2^31");
-    }
+    TF_RETURN_IF_ERROR(CheckSums(filter->weights()));
     return filter;
   }
 

@@ -74,6 +74,15 @@ absl::Status CheckSteps(PerChannel steps, int64_t channels) {
   return Invalid("step must be positive and finite, from 2^-126 to 2^126");
 }
 
+absl::Status CheckSums(const Weights& weights) {
+  for (int64_t channel = 0; channel < weights.shape.outputs; ++channel) {
+    if (weights.magnitudes[channel] <= INT32_MAX / 255) continue;
+    return Invalid("the sum of output channel ", channel,
+                   " could overflow int32: 255 * sum(abs(weights)) must be below 2^31");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Window> ReadWindow(const WindowAttrs& attrs, const Tensor& x, int64_t height,
                                   int64_t width) {
   Window window;

@@ -3,6 +3,7 @@
 #ifndef TF_OPS_KERNELS_MODEL_INPUTS_H_
 #define TF_OPS_KERNELS_MODEL_INPUTS_H_
 
+#include "tf_ops/core/weights.h"
 #include "tf_ops/kernels/kernel_util.h"
 
 namespace octet {
@@ -18,9 +19,10 @@ absl::Status CheckRank(const Tensor& tensor, const char* name, int rank);
 
 absl::StatusOr<PerChannel> ReadPerChannel(const Tensor& tensor, const char* name, int64_t channels);
 
-// These two read the values, which must be in host memory.
+// These three read the values, which must be in host memory.
 absl::Status CheckFinite(const Epilogue& epilogue, int64_t channels);
 absl::Status CheckSteps(PerChannel steps, int64_t channels);
+absl::Status CheckSums(const Weights& weights);
 
 // For a rank-4 `x`.
 absl::StatusOr<Window> ReadWindow(const WindowAttrs& attrs, const Tensor& x, int64_t height,

@@ -29,7 +29,7 @@ class CastKernel : public Kernel {
     const Tensor& x = context->input(0);
     const int64_t count = x.NumElements(), channels = Channels(x.shape());
     TF_ASSIGN_OR_RETURN(const PerChannel step, ReadPerChannel(context->input(1), "step", channels));
-    if (Device::kHostMemory) TF_RETURN_IF_ERROR(CheckSteps(step, channels));
+    TF_RETURN_IF_ERROR(checks_.Steps(context, step, channels));
     return Produce(context, x.shape(), [&](void* out) {
       return x.dtype() == tensorflow::DT_FLOAT
                  ? Device::Quantize(context, count, channels, static_cast<const float*>(x.data()),
@@ -40,6 +40,7 @@ class CastKernel : public Kernel {
   }
 
   int zero_point_ = 0;
+  typename Device::ValueChecks checks_;
 };
 
 template <class Device>
@@ -95,16 +96,19 @@ class EpilogueKernel : public Kernel {
   // Calls fill(x, epilogue, output's data) unless the output is empty.
   template <class Fill>
   absl::Status Finish(OpKernelContext* context, const TensorShape& shape, Fill fill,
-                      bool residual_broadcasts = false) const {
+                      bool residual_broadcasts = false) {
     if (!residual_broadcasts) TF_RETURN_IF_ERROR(inputs_.CheckResidualShape(context, shape));
     TF_ASSIGN_OR_RETURN(const Epilogue epilogue, inputs_.Read(context, Channels(shape)));
-    if (Device::kHostMemory) TF_RETURN_IF_ERROR(CheckFinite(epilogue, Channels(shape)));
+    TF_RETURN_IF_ERROR(checks_.Finite(context, epilogue, Channels(shape)));
     return Produce(context, shape, [&](void* out) {
       return fill(OperandOf(context->input(0), inputs_.input_zero_point()), epilogue, out);
     });
   }
 
   EpilogueInputs inputs_;
+
+ private:
+  typename Device::ValueChecks checks_;
 };
 
 // The base of the ops with weights.

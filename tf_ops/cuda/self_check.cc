@@ -1,0 +1,123 @@
+// A card, driver or compiler that nobody has tried must not give wrong numbers quietly. So before a
+// device's first op, every kernel runs on it and is compared with the CPU.
+#include <mutex>
+#include <random>
+
+#include "tf_ops/core/window.h"
+#include "tf_ops/cuda/comparison.h"
+
+namespace octet::cuda {
+namespace {
+
+// Seeded arrays, long enough for every case below.
+class Inputs {
+ public:
+  Inputs() : bytes_(1 << 17), floats_(1 << 15) {
+    std::mt19937 random(1);
+    for (uint8_t& byte : bytes_) byte = random();
+    for (float& value : floats_) value = 0.25f + (random() >> 8) * 0x1p-24f;
+    for (int c = 0; c < 256; ++c) scales_.push_back(floats_[c] / 2000);
+  }
+
+  const uint8_t* bytes(int skip = 0) const { return &bytes_[skip]; }
+  const int8_t* weights() const { return reinterpret_cast<const int8_t*>(bytes(1000)); }
+  Operand codes(int zero_point) const { return {bytes(4 * zero_point), Type::kUint8, zero_point}; }
+  const float* floats(int skip = 0) const { return &floats_[skip]; }
+
+  // A float output shows every bit, and so a fused multiply-add or an approximate division.
+  Epilogue MakeEpilogue(Type type, bool residual, Activation activation = Activation::kNone) const {
+    Epilogue e;
+    e.scale = {scales_.data()};
+    e.bias = {floats(300)};
+    e.residual_scale = {floats(600)};
+    e.activation_scale = {floats(900), 0};
+    if (residual) e.residual = codes(120);
+    e.activation = activation;
+    e.alpha = 0.2f;
+    e.min = -100.5f;
+    e.type = type;
+    e.zero_point = 113;
+    return e;
+  }
+
+ private:
+  std::vector<uint8_t> bytes_;
+  std::vector<float> floats_, scales_;
+};
+
+Window Square(int64_t side, int64_t kernel, int64_t stride, int64_t channels) {
+  const Axis axis = *Slide({stride, 1, /*same=*/true}, side, kernel);
+  return {2, axis, axis, channels};
+}
+
+void CheckConvolutions(const Inputs& in, Comparison& compare) {
+  const auto check = [&](const Window& w, int64_t outputs, int64_t groups, const Epilogue& e) {
+    const FilterShape shape{w.y.kernel, w.x.kernel, w.channels / groups, outputs, groups};
+    compare.Convolve(w, in.codes(77), shape, in.weights(), e);
+  };
+  // The first is deep enough to go round the longest pipeline, and ends in a partial tile.
+  check(Square(9, 3, 1, 48), 128, 1, in.MakeEpilogue(Type::kUint8, true));
+  check(Square(9, 1, 2, 64), 256, 1, in.MakeEpilogue(Type::kUint8, false));
+  check(Square(9, 7, 2, 3), 70, 1, in.MakeEpilogue(Type::kFloat, true, Activation::kSwish));
+  check(Square(5, 3, 1, 48), 96, 12, in.MakeEpilogue(Type::kInt32, false));
+  check(Square(7, 3, 2, 24), 24, 24, in.MakeEpilogue(Type::kUint8, true));
+  check(Square(5, 5, 1, 7), 7, 7, in.MakeEpilogue(Type::kFloat, false));
+}
+
+void CheckOtherModelOps(const Inputs& in, Comparison& compare) {
+  const Epilogue linear = in.MakeEpilogue(Type::kFloat, true);
+  compare.MaxPool(Square(7, 3, 2, 10), in.codes(90));
+  compare.AveragePool(Square(7, 3, 2, 10), in.codes(90), false, linear);
+  compare.AveragePool(Square(7, 7, 7, 10), in.codes(90), true, linear);
+
+  const Broadcast shape{2, {20, 10}, {10, 1}, {0, 1}};
+  compare.Multiply(shape, in.codes(5), {in.floats(), Type::kFloat}, linear);
+  for (int i = 0; i <= static_cast<int>(Activation::kGeluTanh); ++i) {
+    Epilogue e = in.MakeEpilogue(Type::kFloat, false, static_cast<Activation>(i));
+    const float scale = 0.05f;
+    e.scale = {&scale, 0};
+    compare.Add(shape, in.codes(128), e);
+  }
+  const float subnormal = 1e-41f;
+  compare.Dequantize(200, 10, in.codes(3), {&subnormal, 0});
+  const float step = 0.007f;
+  compare.Quantize(201, 3, in.floats(), {&step, 0}, 3);
+  compare.Lookup(201, in.bytes(), in.bytes(300));
+}
+
+void CheckStockOps(const Inputs& in, Comparison& compare) {
+  const Affine input{CodeType::kInt8, {-2, 9}};
+  compare.ReluX(PlanReluX(input, 6, CodeType::kUint16), 201, in.bytes());
+  for (const CodeType type : {CodeType::kUint8, CodeType::kInt16}) {
+    const AffineConv conv{
+        Square(5, 3, 1, 6), {3, 3, 6, 5}, input, {{type, {-1, 1.5}}}, CodeType::kUint8};
+    compare.AffineConvRelu(conv, in.bytes(), in.weights());
+  }
+  compare.Permute({0, 3, 1, 2}, 8, in.bytes());
+}
+
+}  // namespace
+
+Status OctetCudaSelfCheck(const Queue& queue) {
+  static auto& mutex = *new std::mutex;
+  static auto& failures = *new std::map<int, std::string>;  // "" for a device that passed
+  DeviceTraits device;
+  OCTET_TRY(OctetCudaTraits(&device));
+  const std::lock_guard<std::mutex> lock(mutex);
+  auto found = failures.find(device.ordinal);
+  if (found == failures.end()) {
+    const Inputs inputs;
+    Comparison compare(queue);
+    CheckConvolutions(inputs, compare);
+    CheckOtherModelOps(inputs, compare);
+    CheckStockOps(inputs, compare);
+    if (compare.code() == Status::kOutOfMemory) {
+      return {Status::kOutOfMemory, "out of GPU memory for the self-check"};
+    }
+    const std::string failure = compare.code() ? "the self-check failed: " + compare.failure() : "";
+    found = failures.emplace(device.ordinal, failure).first;
+  }
+  return found->second.empty() ? Status{} : Status{Status::kFailed, found->second.c_str()};
+}
+
+}  // namespace octet::cuda

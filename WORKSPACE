@@ -1,6 +1,9 @@
 workspace(name = "tf_octet")
 
+load("//:bazel/cuda.bzl", "installed_cuda")
 load("//:bazel/tensorflow.bzl", "installed_tensorflow")
+
+installed_cuda(name = "cuda")
 
 installed_tensorflow(name = "tensorflow")
 

@@ -6,9 +6,11 @@ docs/building.md lists the environment variables.
 
 import os
 import platform
+import re
 import runpy
 import shlex
 import shutil
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +24,8 @@ CONFIG = runpy.run_path("tf_ops/build_config.bzl")
 BUILD_DIR = Path("build/native")
 LIBRARY = BUILD_DIR / CONFIG["LIBRARY_NAME"]
 CXX = shlex.split(os.environ.get("CXX", "c++"))
+NVCC = shlex.split(os.environ.get("NVCC", "nvcc"))
+WERROR = os.environ.get("TF_OCTET_WERROR") == "1"
 
 
 class Unit(NamedTuple):
@@ -37,14 +41,47 @@ def tensorflow_flags() -> list[str]:
     return ["-isystem" + flag[2:] if flag.startswith("-I") else flag for flag in flags]
 
 
-def cxx_units() -> Iterator[Unit]:
+def find_cuda() -> Path | None:
+    """The CUDA toolkit's folder, or None after saying why the CUDA kernels are left out."""
+    wanted = os.environ.get("TF_OCTET_CUDA", "")
+    if wanted not in ("", "0", "1"):
+        raise SystemExit(f"TF_OCTET_CUDA must be 0, 1 or unset, but is {wanted!r}")
+    if wanted == "0":
+        reason = "TF_OCTET_CUDA is 0"
+    elif not shutil.which(NVCC[0]):
+        reason = f"{NVCC[0]} was not found"
+    else:
+        command = [*NVCC, "--dryrun", "-E", "tf_ops/cuda/runtime.cu"]
+        plan = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+        release = re.search(r"__CUDACC_VER_MAJOR__=(\d+)", plan)
+        toolkit = re.search(r"^#\$ TOP=(.*)", plan, re.MULTILINE)
+        if release and toolkit and int(release[1]) >= CONFIG["OLDEST_NVCC"]:
+            return Path(toolkit[1])
+        reason = f"{NVCC[-1]} is not a working nvcc of release {CONFIG['OLDEST_NVCC']} or later"
+    if wanted == "1":
+        raise SystemExit(f"TF_OCTET_CUDA is 1, but {reason}")
+    print(f"tf-octet: building without CUDA kernels, because {reason}")
+    return None
+
+
+def cuda_units() -> Iterator[Unit]:
+    compiler = [*NVCC, "-I.", *CONFIG["CUDA_FLAGS"], *CONFIG["CUDA_TARGET_FLAGS"]]
+    if WERROR:
+        compiler.append("-Werror=all-warnings")
+    for source in sorted(Path("tf_ops", CONFIG["CUDA_FOLDER"]).glob("*.cu")):
+        yield Unit(source, compiler)
+
+
+def cxx_units(with_cuda: bool) -> Iterator[Unit]:
     """Every C++ file, in link order."""
     compiler = [*CXX, "-I.", *CONFIG["COMMON_FLAGS"], *shlex.split(os.environ.get("CXXFLAGS", ""))]
-    if os.environ.get("TF_OCTET_WERROR") == "1":
+    if WERROR:
         compiler.append("-Werror")
+    cuda = {CONFIG["CUDA_FOLDER"]: [], CONFIG["CUDA_TENSORFLOW_FOLDER"]: tensorflow_flags()}
     folders: dict[str, list[str]] = {
         **{folder: [] for folder in CONFIG["BASELINE_FOLDERS"]},
         **{folder: tensorflow_flags() for folder in CONFIG["TENSORFLOW_FOLDERS"]},
+        **(cuda if with_cuda else {}),
         **CONFIG["ISA_FOLDERS"].get(platform.machine(), {}),
     }
     for folder, flags in folders.items():
@@ -52,12 +89,17 @@ def cxx_units() -> Iterator[Unit]:
             yield Unit(source, compiler + flags)
 
 
-def link_flags() -> list[str]:
+def link_flags(toolkit: Path | None) -> list[str]:
     extra = shlex.split(os.environ.get("LDFLAGS", ""))
+    if toolkit:
+        extra += [f"-L{toolkit / 'lib64'}", f"-L{toolkit / 'lib'}", "-lcudart_static"]
+        extra += CONFIG["CUDA_LINK_FLAGS"]
     return [*CONFIG["LINK_FLAGS"], *tf.sysconfig.get_link_flags(), *extra]
 
 
-def write_build_file(path: Path, units: list[Unit]) -> None:
+def write_build_file(path: Path, toolkit: Path | None) -> None:
+    units = [*(cuda_units() if toolkit else []), *cxx_units(with_cuda=bool(toolkit))]
+
     def command(words: list[str]) -> str:
         return ninja.escape(shlex.join(words))
 
@@ -66,7 +108,7 @@ def write_build_file(path: Path, units: list[Unit]) -> None:
         writer.variable("builddir", str(BUILD_DIR))
         compile_command = "$compiler -MD -MF $out.d -c $in -o $out"
         writer.rule("compile", compile_command, "compile $in", depfile="$out.d", deps="gcc")
-        link_command = f"{command(CXX)} -shared $in -o $out {command(link_flags())}"
+        link_command = f"{command(CXX)} -shared $in -o $out {command(link_flags(toolkit))}"
         writer.rule("link", link_command, "link $out")
         objects = [f"{BUILD_DIR / unit.source}.o" for unit in units]
         for target, (source, compiler) in zip(objects, units, strict=True):
@@ -83,7 +125,7 @@ class BuildLibrary(build_ext):
     def run(self) -> None:
         BUILD_DIR.mkdir(parents=True, exist_ok=True)
         build_file = BUILD_DIR / "build.ninja"
-        write_build_file(build_file, list(cxx_units()))
+        write_build_file(build_file, find_cuda())
         jobs = self.parallel or len(os.sched_getaffinity(0))
         self.spawn([os.path.join(ninja.BIN_DIR, "ninja"), "-f", str(build_file), f"-j{jobs}"])
 

@@ -22,6 +22,9 @@ conv = ops.OctetQuantizedConv2DAndRelu(
 assert conv.output.numpy().tolist() == [[[[31, 0]]]], conv
 assert ops.OctetQuantize(x=[1.0, 2.5], step=0.5).numpy().tolist() == [2, 5]
 
+if os.environ.get("TF_OCTET_CUDA") == "1":
+    assert hasattr(ctypes.CDLL(path), "OctetCudaTargets")
+
 isa = ctypes.CDLL(path).OctetIsa
 isa.restype = ctypes.c_char_p
 print(f"{sys.argv[1]} loads and runs on {isa().decode()} kernels")

@@ -38,3 +38,14 @@ def run_python():
         return result.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cuda_build():
+    """The library's path, if it has CUDA kernels. In CI it must."""
+    from tf_octet.ops import library
+
+    if not library.cuda_targets():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("needs a library built with nvcc, and without TF_OCTET_CUDA=0")
+    return library.library_path()

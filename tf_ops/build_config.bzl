@@ -41,3 +41,33 @@ ISA_FOLDERS = {
         "core/neon_i8mm": ["-march=armv8.2-a+dotprod+i8mm"],
     },
 }
+
+# The rest applies when there is an nvcc of this release or later.
+OLDEST_NVCC = 12
+
+# Its *.cu files go to nvcc, and its *.cc files are baseline C++.
+CUDA_FOLDER = "cuda"
+
+CUDA_TENSORFLOW_FOLDER = "kernels/gpu"
+
+# sm_80 also serves 8.6 and 8.9. For cards after 9.0 the driver compiles the PTX.
+CUDA_TARGET_FLAGS = [
+    "-gencode=arch=compute_75,code=sm_75",
+    "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]",
+]
+
+# The first four are the arithmetic contract.
+CUDA_FLAGS = [
+    "-fmad=false",
+    "-ftz=false",
+    "-prec-div=true",
+    "-Xcompiler=-ffp-contract=off",
+    "-std=c++17",
+    "-O3",
+    "-DNDEBUG",
+    "--extended-lambda",
+    "-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra",
+]
+
+# For the static runtime. It looks for a driver only when called, so the library loads without one.
+CUDA_LINK_FLAGS = ["-ldl", "-lrt", "-Wl,--exclude-libs,libcudart_static.a"]

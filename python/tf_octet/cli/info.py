@@ -46,6 +46,7 @@ def _describe_installation() -> dict[str, Any]:
         "library": library.library_path(),
         "isa": library.isa(),
         "supported_isas": library.supported_isas(),
+        "cuda_kernels": library.cuda_targets(),
         "gpus": [device.name for device in tf.config.list_physical_devices("GPU")],
     }
 

@@ -33,6 +33,13 @@ def supported_isas() -> list[str]:
     return _call("OctetSupportedIsas").split(",")
 
 
+def cuda_targets() -> list[str]:
+    """What the CUDA kernels were compiled for, such as "sm_90". Empty if there are none."""
+    load()
+    built = hasattr(ctypes.CDLL(library_path()), "OctetCudaTargets")
+    return _call("OctetCudaTargets").split(",") if built else []
+
+
 @functools.cache
 def load() -> Any:
     """Registers the ops and returns TensorFlow's wrappers, named like those in `tf.raw_ops`."""

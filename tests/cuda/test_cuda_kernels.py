@@ -1,0 +1,104 @@
+"""What can be known of the CUDA kernels without a GPU."""
+
+import os
+import re
+import subprocess
+from importlib import metadata
+
+import pytest
+from cuda_programs import NVCC, build_emulated, output_of
+
+from tf_octet.ops import library
+
+KERNELS = [
+    *("convolution", "depthwise", "dp4a", "mma 64x64", "mma 128x64", "mma 128x128"),
+    *("max pool", "average pool", "add", "multiply", "quantize", "dequantize", "lookup"),
+    *("relu x", "affine int8", "affine float64", "permute", "refusal"),
+]
+
+
+def installed(distribution, name):
+    """The path of a file of one of NVIDIA's packages."""
+    return next(file.locate() for file in metadata.files(distribution) if file.match(name))
+
+
+@pytest.fixture(scope="module")
+def emulated(tmp_path_factory):
+    return build_emulated(tmp_path_factory.mktemp("emulated"))
+
+
+@pytest.fixture
+def dump(cuda_build, monkeypatch):
+    """Runs cuobjdump on the library, and gives its output for each architecture."""
+    folder = installed("nvidia-cuda-nvdisasm", "bin/nvdisasm").parent
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+
+    def run(*options):
+        tool = installed("nvidia-cuda-cuobjdump", "bin/cuobjdump")
+        parts = re.split(r"^arch = (\w+)$", output_of(tool, *options, cuda_build), flags=re.M)
+        texts = dict.fromkeys(parts[1::2], "")
+        for architecture, text in zip(parts[1::2], parts[2::2], strict=True):
+            texts[architecture] += text
+        return texts
+
+    return run
+
+
+def test_emulated_kernels_equal_the_cpu(emulated):
+    counts = dict(line.split(": ") for line in output_of(emulated, "50").splitlines())
+    assert counts.pop("failures") == "0"
+    assert sorted(counts) == sorted(KERNELS)
+    assert min(map(int, counts.values())) >= 5
+
+
+def test_the_self_check_notices_a_faulty_gpu(emulated):
+    result = subprocess.run(
+        [emulated, "0"], env={"EMULATED_FAULT": "1"}, capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 1
+    assert re.search(r"the self-check failed: convolution: element \d+ of", result.stdout)
+
+
+def test_emulated_fragments_are_laid_out_as_in_cutlass(cuda_build, tmp_path):
+    cutlass = installed("nvidia-cutlass", "include/cute/layout.hpp").parents[1]
+    program = tmp_path / "fragments_test"
+    output_of(
+        *NVCC, "-std=c++17", "-I.", f"-I{cutlass}", "tests/cuda/fragments_test.cc", "-o", program
+    )
+    assert output_of(program) == "1024 of 1024\n"
+
+
+def test_no_kernel_spills_and_the_targets_are_as_reported(dump):
+    usage = dump("--dump-resource-usage")
+    assert list(usage) == [name for name in library.cuda_targets() if name.startswith("sm_")]
+    for text in usage.values():
+        memory = re.findall(r"STACK:(\d+) .*LOCAL:(\d+)", text)
+        assert len(memory) >= 20
+        assert set(memory) == {("0", "0")}
+
+
+def test_the_matrix_kernels_hold_the_instructions_meant(dump):
+    usage = dump("--dump-resource-usage")["sm_80"]
+    kernels = re.findall(r"Function (\w*GemmKernel\w*):", usage)
+    code = dump("--dump-sass", "--function", ",".join(kernels))
+    for architecture in ("sm_80", "sm_90"):
+        for instruction in ("IMMA.16832.U8.S8", "LDGSTS", "LDSM", "IDP.4A.U8.S8"):
+            assert instruction in code[architecture], (architecture, instruction)
+    assert "IDP.4A.U8.S8" in code["sm_75"]
+
+
+def test_no_later_compiler_may_fuse_or_approximate(dump):
+    """PTX's add and mul may be fused unless they name a rounding mode."""
+    assert "compute_80" in library.cuda_targets()
+    ptx = dump("--dump-ptx")["sm_80"]
+    found = set(re.findall(r"\b(?:add|sub|mul|mad|fma|div|rcp)[.\w]*\.f(?:32|64)\b", ptx))
+    assert {"mul.rn.f32", "add.rn.f32", "div.rn.f32"} <= found
+    assert [x for x in found if not re.fullmatch(r"(add|sub|mul|div|rcp)\.rn\.f\d\d", x)] == []
+    assert ".ftz" not in ptx
+
+
+def test_the_library_needs_no_driver_and_exports_no_runtime(cuda_build):
+    needed = re.findall(r"NEEDED.*\[(.*)\]", output_of("readelf", "--dynamic", cuda_build))
+    assert "libc.so.6" in needed
+    assert [name for name in needed if "cuda" in name] == []
+    assert " cuda" not in output_of("nm", "--dynamic", "--defined-only", cuda_build)

@@ -97,7 +97,7 @@ class Builder:
             lambda: tf.transpose(x, [0, 2, 1, 3]),
             lambda: x[:, ::2, :, c // 3 :],
             lambda: x[..., ::-1],
-            lambda: tf.concat([x, -x], 1),
+            lambda: tf.concat([x, tf.abs(x)], 1),
             lambda: tf.split(x, [c // 2, c - c // 2], 3)[1],
             lambda: tf.gather(x, self.random.permutation(c), axis=3),
             lambda: tf.pad(x, [[0, 0], [1, 0], [0, 2], [0, self.count(2) - 1]]),

@@ -141,6 +141,7 @@ CASES = {
         lambda: [conv(**FIRST), L.Conv2DTranspose(3, 3, 2, "same", **FIRST)],
         2,
     ),
+    "transposed, dilated": (IMAGE, lambda: [L.Conv2DTranspose(5, 3, dilation_rate=2)], 1),
     "dense, rank 4": (FREE, lambda: [L.Dense(8, "gelu"), L.Dense(5)], 2),
     "flatten": (IMAGE, lambda: [conv(), L.ReLU(), L.Flatten(), L.Dropout(0.5), L.Dense(5)], 2),
     "upsampling": (FREE, lambda: [conv(), L.UpSampling2D(), L.ZeroPadding2D(1), conv()], 2),
@@ -161,7 +162,9 @@ def test_layer_runs_in_int8(name):
     model = build(shape, make())
     x = noise(16, *(n or 10 + axis for axis, n in enumerate(shape)))
     q = convert(model, x)
-    if "channels first" in name:  # On a CPU, only XLA runs these in float.
+    if (
+        "channels first" in name or name == "transposed, dilated"
+    ):  # On a CPU, only XLA runs these in float.
         model = tf.function(model, jit_compile=True)
     assert sqnr(model(x), q.simplified(x)) > EXACT_DB
     assert len(q.plan.weights) == weighted
@@ -290,6 +293,7 @@ def test_fused_batch_norm_and_explicit_paddings_of_plain_tensorflow():
         (lambda: chain((70_000,), L.Dense(3)), "overflow"),
         (lambda: chain((8,), L.Dense(4, dtype="float64")), "float64"),
         (lambda: chain((4, 4, 4, 2), L.Conv3D(4, 2)), "Conv3D"),
+        (lambda: chain((4, 4, 4, 4), L.Conv3D(4, 2, groups=2)), "compiled call"),
     ],
 )
 def test_a_layer_that_int8_does_not_suit_stays_float(model, reason):

@@ -168,12 +168,12 @@ def ticks():
 model = tf.saved_model.load(sys.argv[1])
 result = {"y": model(np.load(sys.argv[2])).numpy().tolist()}
 q = tf_octet.load(sys.argv[1])
-sizes = [(h, w) for h in range(5, 15) for w in range(5, 45)]
+sizes = [(h, w) for h in range(3, 7) for w in range(3, 103)]
 for height, width in sizes[::-8]:
-    q(np.ones((4, height, width, 32), np.float32))
+    q(np.ones((1, height, width, 32), np.float32))
 memory, before = resident(), ticks()
 for height, width in sizes:
-    q(np.ones((4, height, width, 32), np.float32))
+    q(np.ones((1, height, width, 32), np.float32))
 after = ticks()
 result["growth"] = resident() - memory
 result["new threads"] = len(after.keys() - before.keys())
@@ -186,7 +186,7 @@ def test_a_new_process_gives_the_same_bits_obeys_thread_limits_and_stays_level(
     q, saved, tmp_path, run_python
 ):
     np.save(tmp_path / "x.npy", X)
-    result = json.loads(run_python(SERVER, saved, tmp_path / "x.npy"))
+    result = json.loads(run_python(SERVER, saved, tmp_path / "x.npy", TF_OCTET_ISA="portable"))
     np.testing.assert_array_equal(np.float32(result["y"]), q(X))
     # Packed weights or a buffer for each of the 400 shapes would take 30 MB or more.
     assert result["growth"] < 8e6

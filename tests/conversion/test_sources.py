@@ -166,7 +166,10 @@ class Service(tf.Module):
         return tf.reduce_mean(tf.nn.relu(tf.nn.conv2d(x, self.body, 1, "SAME")), (1, 2))
 
     def signatures_(self):
-        image, code = tf.TensorSpec([None, None, None, 3], name="image"), tf.TensorSpec([None, 32])
+        image, code = (
+            tf.TensorSpec([None, None, None, 3], name="image/rgb-0"),
+            tf.TensorSpec([None, 32]),
+        )
         functions = {
             "classify": (lambda x: {"z": self.features(x) @ self.heads[0], "a": x}, image),
             "locate": (lambda x: {"box": self.features(x) @ self.heads[1]}, image),

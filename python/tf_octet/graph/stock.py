@@ -53,6 +53,10 @@ class Stock(Node):
     def apply(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         """Runs the op on inputs whose shapes need not be those of this node's."""
         if tf.executing_eagerly():
+            if self.attr("_XlaMustCompile"):  # Only a graph can carry this attribute.
+                return list(
+                    tf.function(self.apply, autograph=False)(*map(tf.stop_gradient, inputs))
+                )
             attrs = {name: self.attr(name) for name in self.attrs if not name.startswith("_")}
             return _tf_private.run_op(self.op, inputs, attrs, len(self.outputs))
         for function in self.functions:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import keyword
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -91,28 +92,31 @@ def _method(interface: Interface, function: Any) -> Any:
     def call(*args: Any) -> Any:
         return interface.pack_outputs(function(*tf.nest.flatten(args)))
 
-    names = [_identifier(name, i) for i, name in enumerate(interface.parameters)]
+    names = [_identifier(name) for name in interface.parameters]
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     vars(call)["__signature__"] = inspect.Signature([inspect.Parameter(n, kind) for n in names])
     return tf.function(call, input_signature=interface.specs, autograph=False)
 
 
-def _identifier(name: str, position: int) -> str:
-    return name if name.isidentifier() and not keyword.iskeyword(name) else f"arg_{position}"
+def _identifier(name: str) -> str:
+    """The Python parameter for an input such as `image/bytes`, as TensorFlow would name it."""
+    word = re.sub(r"\W", "_", name)
+    return word if word[0].isalpha() and not keyword.iskeyword(word) else f"tensor_{word}"
 
 
 def _signature(interface: Interface, function: Any) -> Any:
     """A signature takes tensors by name and returns a flat dict, as TensorFlow Serving needs."""
     names = [spec.name for spec in interface.flat_specs]
     names = [name if names.count(name) == 1 else f"{name}_{i}" for i, name in enumerate(names)]
+    keys = [_identifier(name) for name in names]  # Serving still sees the specs' own names.
 
     def serve(**inputs: tf.Tensor) -> Any:
-        flat = function(*(inputs[name] for name in names))
+        flat = function(*(inputs[key] for key in keys))
         outputs = interface.pack_outputs(flat)
         if isinstance(outputs, Mapping) and all(isinstance(t, tf.Tensor) for t in outputs.values()):
             return {str(name): tensor for name, tensor in outputs.items()}
         return {f"output_{i}": tensor for i, tensor in enumerate(flat)}
 
-    pairs = zip(names, interface.flat_specs, strict=True)
-    specs = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in pairs}
+    triples = zip(keys, names, interface.flat_specs, strict=True)
+    specs = {key: tf.TensorSpec(spec.shape, spec.dtype, name) for key, name, spec in triples}
     return tf.function(serve, autograph=False).get_concrete_function(**specs)

@@ -50,6 +50,8 @@ def _obstacle(node: Node) -> str | None:
     if node.op in cost.PRODUCTS:
         if node.output.dtype != tf.float32:
             return f"it computes in {node.output.dtype.name}"
+        if node.inputs[0].shape is None:
+            return "the rank of its input is unknown"
         if all(t.value is None for t in node.inputs if t.dtype == tf.float32):
             return "it has no constant weights"
         return f"this form of {node.op} has no int8 op"

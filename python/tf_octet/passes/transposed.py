@@ -6,6 +6,8 @@ one convolution with s times the channels, on each axis, computes them all side 
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 import tensorflow as tf
 
@@ -19,39 +21,48 @@ def untranspose(graph: Graph) -> Graph:
 
 
 def _rule(node: Stock, editor: Editor) -> list[Tensor] | None:
-    if node.op != "Conv2DBackpropInput" or node.float_reason or node.output.dtype != tf.float32:
+    if node.op != "Conv2DBackpropInput" or node.output.dtype != tf.float32:
         return None
     sizes, kernel, x = node.inputs
     if kernel.value is None or node.attr("padding") == "EXPLICIT" or sizes.shape != (4,):
         return None
-    grouped = node.output.channels not in (None, kernel.value.shape[2])
-    if grouped or node.attr("dilations") != [1] * 4 or x.rank != 4:
+    if x.rank != 4 or node.output.channels not in (None, kernel.value.shape[2]):
         return None
-    strides, ksize = np.array(node.attr("strides")[1:3]), np.array(kernel.value.shape[:2])
-    same, channels = node.attr("padding") == "SAME", kernel.value.shape[2]
+    taps = _dilated(kernel.value, node.attr("dilations")[1:3])
+    weights = constant(_side_by_side(taps, node.attr("strides")[1:3]), tf.float32, kernel.name)
+    return editor.trace(node, functools.partial(_convolve, node, taps.shape), sizes, weights, x)
+
+
+def _convolve(
+    node: Stock, kernel: tuple[int, ...], sizes: tf.Tensor, weights: tf.Tensor, x: tf.Tensor
+) -> tf.Tensor:
+    """`size` and `start` are arrays if the output's size is static, and tensors otherwise."""
+    strides, same = np.array(node.attr("strides")[1:3]), node.attr("padding") == "SAME"
     wanted = (node.output.shape or (None,) * 4)[1:3]
-
-    def convolve(sizes: tf.Tensor, weights: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-        size = sizes[1:3] if None in wanted else np.array(wanted)
-        start = (((size - 1) // strides) * strides + ksize - size) * same
-        start = (start + abs(start)) // 4  # Half of it if it is positive, for arrays and tensors.
-        before = np.array(weights.shape[:2]) - 1
-        # "VALID" can ask for rows past the last tap. They hold only the bias.
-        after = before + (not same)
-        if None not in (*wanted, *x.shape[1:3]):
-            after = np.maximum(-(-(start + size) // strides) - x.shape[1:3].as_list(), 0)
-        pads = [[0, 0], *np.stack([before, after], 1).tolist(), [0, 0]]
-        y = _shuffle(tf.nn.conv2d(x, weights, 1, pads), strides, channels)
-        if None not in wanted and y.shape[1:3] == wanted and not start.any():
-            return y
-        begin, size = (tf.cast(pair, tf.int32) for pair in (start, size))
-        return tf.slice(y, [0, begin[0], begin[1], 0], [-1, size[0], size[1], channels])
-
-    weights = constant(_side_by_side(kernel.value, strides), tf.float32, kernel.name)
-    return editor.trace(node, convolve, sizes, weights, x)
+    size = sizes[1:3] if None in wanted else np.array(wanted)
+    excess = (((size - 1) // strides) * strides + kernel[:2] - size) * same
+    start = (excess + abs(excess)) // 4  # Half of the excess, if there is any.
+    before = np.array(weights.shape[:2]) - 1
+    after = before + (not same)  # "VALID" can ask for rows past the last tap.
+    if None not in (*wanted, *x.shape[1:3]):
+        after = np.maximum(-(-(start + size) // strides) - x.shape[1:3].as_list(), 0)
+    pads = [[0, 0], *np.stack([before, after], 1).tolist(), [0, 0]]
+    y = _shuffle(tf.nn.conv2d(x, weights, 1, pads), strides, kernel[2])
+    if None not in wanted and y.shape[1:3] == wanted and not start.any():
+        return y
+    begin, size = (tf.cast(pair, tf.int32) for pair in (start, size))
+    return tf.slice(y, [0, begin[0], begin[1], 0], [-1, size[0], size[1], kernel[2]])
 
 
-def _side_by_side(kernel: Array, strides: Array) -> Array:
+def _dilated(kernel: Array, rates: list[int]) -> Array:
+    """Puts zeros between the taps."""
+    sides = [(n - 1) * rate + 1 for n, rate in zip(kernel.shape, rates, strict=False)]
+    result = np.zeros((*sides, *kernel.shape[2:]), kernel.dtype)
+    result[:: rates[0], :: rates[1]] = kernel
+    return result
+
+
+def _side_by_side(kernel: Array, strides: list[int]) -> Array:
     """`[kh, kw, out, in]` to `[taps down, taps across, in, sh * sw * out]`."""
     (sh, sw), (out, in_) = strides, kernel.shape[2:]
     kernel = np.pad(

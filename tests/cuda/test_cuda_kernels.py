@@ -62,9 +62,8 @@ def test_the_self_check_notices_a_faulty_gpu(emulated):
 def test_emulated_fragments_are_laid_out_as_in_cutlass(cuda_build, tmp_path):
     cutlass = installed("nvidia-cutlass", "include/cute/layout.hpp").parents[1]
     program = tmp_path / "fragments_test"
-    output_of(
-        *NVCC, "-std=c++17", "-I.", f"-I{cutlass}", "tests/cuda/fragments_test.cc", "-o", program
-    )
+    flags = ["-std=c++17", "-I.", f"-I{cutlass}", "--cudart=none", "--cudadevrt=none"]
+    output_of(*NVCC, *flags, "tests/cuda/fragments_test.cc", "-o", program)
     assert output_of(program) == "1024 of 1024\n"
 
 

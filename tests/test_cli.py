@@ -165,6 +165,10 @@ def test_bench_takes_float_models_and_real_data(figures):
     assert result["input_shapes"] == [[3, 16, 16, 3]]
 
 
+def test_info_names_the_cuda_kernels(figures, cuda_build):
+    assert "sm_90" in figures("info")["cuda_kernels"]
+
+
 def test_info_describes_a_model(run):
     status, out, _ = run("info int8")
     assert status == 0

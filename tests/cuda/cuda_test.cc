@@ -171,6 +171,11 @@ void CheckRefusals() {
 int main(int argc, char** argv) {
   using namespace octet::test;
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  octet::cuda::DeviceTraits device;
+  if (const char* const error = octet::cuda::OctetCudaTraits(&device).message) {
+    std::printf("FAILED to find a GPU: %s\n", error);
+    return 1;
+  }
   Arena arena;
   const octet::cuda::Status status = octet::cuda::OctetCudaSelfCheck(arena.queue());
   Report("first use", 0, status.code ? status.message : "");

@@ -8,6 +8,7 @@ from stock_oracles import CASE_MAKERS
 from tensorflow.python.framework import kernels
 
 import tf_octet as octet
+from tf_octet.model import module
 from tf_octet.ops import library
 
 raw = library.load()
@@ -26,8 +27,10 @@ def admits(kernel, node):
     return all(node.attr[c.name].type in c.allowed_values.list.type for c in kernel.constraint)
 
 
-@pytest.fixture(scope="module")
-def resnet():
+@pytest.fixture
+def resnet(monkeypatch):
+    """Like a full-size one, it keeps some filters as constants and the others as variables."""
+    monkeypatch.setattr(module, "_MAX_CONSTANT_BYTES", 2048)
     keras.utils.set_random_seed(0)
 
     def conv(x, filters, size, strides=1):

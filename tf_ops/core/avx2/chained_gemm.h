@@ -94,8 +94,11 @@ __attribute__((noinline)) void ChainedTile(const GemmArgs& args, int64_t row,
 void MultiplyChained(const GemmArgs& args) {
   const int64_t chains = reinterpret_cast<const ChainHeader*>(args.panel)->chains;
   Prefetcher prefetcher(args, DivideUp(args.rows, kChainRows) * chains);
-  ForEachTile<kChainRows, kChainVectors>(args, [&](auto rows, auto vectors, int64_t row) {
-    ChainedTile<rows, vectors>(args, row, prefetcher);
+  WithConstant<kChainVectors>(args.vectors, [&](auto vectors) {
+    ForEachTile<kChainRows>(args.rows, [&](auto rows, int64_t row, int64_t tiles) {
+      for (; tiles > 0; --tiles, row += rows)
+        ChainedTile<rows, decltype(vectors)::value>(args, row, prefetcher);
+    });
   });
 }
 

@@ -11,13 +11,21 @@ struct WordDot {
   using Vec = Ymm;
   using Int = Vec::Int;
   static constexpr Input kInput = Input::kWords;
-  static constexpr int kTaps = 2, kRows = 6, kVectors = 2;
+  static constexpr int kTaps = 2, kRows = 6, kVectors = 4, kSums = 12;
   static constexpr float kMacsPerCycle = 22;
 
   // In assembly because GCC reorders an unrolled chain of adds until the tile spills.
   OCTET_INLINE Int Dot(Int sum, Int x, Int w) {
     Int products;
     asm("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=x"(products) : "xm"(x), "x"(w));
+    return sum;
+  }
+
+  OCTET_INLINE Int DotWithMemory(Int sum, Int x, const uint8_t* w) {
+    Int products;
+    asm("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0"
+        : "+x"(sum), "=x"(products)
+        : "m"(*reinterpret_cast<const __m256i*>(w)), "x"(x));
     return sum;
   }
 

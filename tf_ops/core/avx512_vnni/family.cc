@@ -38,7 +38,7 @@ struct ByteDot {
   using Vec = Zmm;
   using Int = Vec::Int;
   static constexpr Input kInput = Input::kBytes;
-  static constexpr int kTaps = 4, kRows = 6, kVectors = 4;
+  static constexpr int kTaps = 4, kRows = 6, kVectors = 4, kSums = 24;
   static constexpr float kMacsPerCycle = 110;
 
   OCTET_INLINE Int Dot(Int sum, Int x, Int w) {

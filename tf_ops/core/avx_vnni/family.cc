@@ -9,7 +9,7 @@ struct ByteDot {
   using Vec = Ymm;
   using Int = Vec::Int;
   static constexpr Input kInput = Input::kBytes;
-  static constexpr int kTaps = 4, kRows = 6, kVectors = 2;
+  static constexpr int kTaps = 4, kRows = 6, kVectors = 2, kSums = 12;
   static constexpr float kMacsPerCycle = 60;
 
   OCTET_INLINE Int Dot(Int sum, Int x, Int w) {

@@ -55,8 +55,11 @@ void MatrixTile(const GemmArgs& args, int64_t row, Prefetcher& prefetch) {
 
 void MultiplyMatrices(const GemmArgs& args) {
   Prefetcher prefetcher(args, DivideUp(args.rows, MixedDot::kRows) * args.steps);
-  ForEachTile<MixedDot::kRows, MixedDot::kVectors>(args, [&](auto rows, auto vectors, int64_t row) {
-    MatrixTile<rows, vectors>(args, row, prefetcher);
+  WithConstant<MixedDot::kVectors>(args.vectors, [&](auto vectors) {
+    ForEachTile<MixedDot::kRows>(args.rows, [&](auto rows, int64_t row, int64_t tiles) {
+      for (; tiles > 0; --tiles, row += rows)
+        MatrixTile<rows, decltype(vectors)::value>(args, row, prefetcher);
+    });
   });
 }
 

@@ -36,7 +36,7 @@ struct WordDot {
   using Int = Vec::Int;
   using Uint = Vec::Uint;
   static constexpr Input kInput = Input::kWords;
-  static constexpr int kTaps = 2, kRows = 2, kVectors = 2;
+  static constexpr int kTaps = 2, kRows = 2, kVectors = 2, kSums = 4;
   static constexpr float kMacsPerCycle = 2;
 
   OCTET_INLINE Int Dot(Int sum, Int x, Int w) {

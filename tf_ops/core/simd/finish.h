@@ -77,26 +77,17 @@ void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count c
   };
   const Float low = bound(epilogue.min), high = bound(epilogue.max);
 
-  // A row is one long chain of dependent steps. So its two halves are run a row apart.
-  const auto affine = [&](int64_t row, Float * v) __attribute__((always_inline)) {
-    LoadFloats<V>(kSource, b.source.data, row * b.source_stride + c, b.source.zero_point, count, v);
-    OCTET_UNROLL
-    for (int p = 0; p < kParts; ++p) v[p] = v[p] * scale[p] + bias[p];
-    if (!has_residual) return;
-    Float r[kParts];
-    LoadFloats<V>(residual_type, b.residual, row * b.stride + c, residual_zero_point, count, r);
-    OCTET_UNROLL
-    for (int p = 0; p < kParts; ++p) v[p] = v[p] + r[p] * residual_scale[p];
-  };
-  Float next[kParts];
-  affine(0, next);
-  for (int64_t row = 0, at = c; row < b.rows; ++row, at += b.stride) {
-    Float v[kParts] = {};
+  _Pragma("GCC unroll 2") for (int64_t row = 0, from = c, at = c; row < b.rows;
+                               ++row, from += b.source_stride, at += b.stride) {
+    Float v[kParts], r[kParts] = {};
+    LoadFloats<V>(kSource, b.source.data, from, b.source.zero_point, count, v);
+    if (has_residual) LoadFloats<V>(residual_type, b.residual, at, residual_zero_point, count, r);
     OCTET_UNROLL
     for (int p = 0; p < kParts; ++p) {
       const int first = p * V::kLanes;
       if (first >= count) break;
-      v[p] = next[p];
+      v[p] = v[p] * scale[p] + bias[p];
+      if (has_residual) v[p] = v[p] + r[p] * residual_scale[p];
       if (activates) {
         v[p] = Activate<Float, typename V::Uint>(activation, alpha, v[p]) * activation_scale[p];
       }
@@ -107,7 +98,6 @@ void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count c
                    4 * (count - first));
       }
     }
-    if (__builtin_expect(row + 1 < b.rows, 1)) affine(row + 1, next);
     if (writes_codes)
       StoreFirst(static_cast<uint8_t*>(b.out) + at, V::Narrow(v, zero_point), count);
   }

@@ -4,9 +4,11 @@
 // A dot struct D describes the instruction:
 //   Vec, kInput      its vector struct, and the activations that it takes
 //   kTaps            products per 32-bit lane
-//   kRows, kVectors  the largest tile
+//   kRows, kVectors  the most rows and the most vectors in a tile
+//   kSums            the most of both together: the registers for sums
 //   kMacsPerCycle    see Gemm::macs_per_cycle
 //   Dot(sum, x, w)   adds each lane's products to `sum`, wrapping
+//   DotWithMemory    the same with a pointer to w, if kSums < kRows * kVectors
 //   WidenWeights(w)  for Input::kWords: a vector of int16 from as many int8 in memory
 #ifndef TF_OPS_CORE_SIMD_GEMM_H_
 #define TF_OPS_CORE_SIMD_GEMM_H_
@@ -16,6 +18,8 @@
 
 namespace octet {
 namespace {
+
+constexpr int kStepsPerRound = 4;
 
 // Spreads the prefetches of the next panel evenly over the work on this one.
 class Prefetcher {
@@ -44,80 +48,103 @@ OCTET_INLINE void StoreTile(const GemmArgs& args, int64_t row, const Sum (&sums)
   }
 }
 
+// The tallest tile of `vectors` vectors.
+template <class D, bool kWiden>
+constexpr int TileRows(int vectors) {
+  const int rows = D::kSums / vectors < D::kRows ? D::kSums / vectors : D::kRows;
+  return kWiden && rows < D::kRows ? 2 : rows;  // widened weights need registers
+}
+
+// Runs `tiles` tiles, from row `row` down.
 template <class D, bool kWiden, int kRows, int kVectors>
-__attribute__((noinline)) void GemmTile(const GemmArgs& args, int64_t row, Prefetcher& prefetcher) {
+__attribute__((noinline)) void GemmTiles(const GemmArgs& shared, int64_t row, int64_t tiles,
+                                         Prefetcher& prefetcher) {
   using V = typename D::Vec;
   using Int = typename V::Int;
   constexpr int kWeightBytes = kWiden ? V::kBytes / 2 : V::kBytes;
-  Int sums[kRows][kVectors];
-  OCTET_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    OCTET_UNROLL
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = Load<Int>(args.start + v * V::kLanes);
-  }
-  const int64_t stride = args.a_stride;
-  const uint8_t* a = args.a + row * stride;
-  const uint8_t* panel = args.panel;
-  const auto step = [&]() __attribute__((always_inline)) {
-    Int w[kVectors];
-    OCTET_UNROLL
-    for (int v = 0; v < kVectors; ++v, panel += kWeightBytes) {
-      if constexpr (kWiden) {
-        w[v] = D::WidenWeights(panel);
-      } else {
-        w[v] = Load<Int>(panel);
-      }
-    }
+  // A tile that is wider than tall has the fewest broadcasts, but no registers left for weights.
+  constexpr bool kWeightsStayInMemory = !kWiden && kVectors * D::kRows > D::kSums;
+  const GemmArgs args = shared;
+  Prefetcher prefetch = prefetcher;
+  for (; tiles > 0; --tiles, row += kRows) {
+    Int sums[kRows][kVectors];
     OCTET_UNROLL
     for (int r = 0; r < kRows; ++r) {
-      const Int x = Splat<Int>(Load<int32_t>(a + r * stride));
       OCTET_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = D::Dot(sums[r][v], x, w[v]);
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = Load<Int>(args.start + v * V::kLanes);
     }
-    a += 4;
-  };
-  Prefetcher prefetch = prefetcher;
-  if (args.steps % 2) step();
-  for (int64_t pairs = args.steps / 2; pairs > 0; --pairs) {
-    prefetch();
-    step();
-    step();
+    const uint8_t* a = args.a + row * args.a_stride;
+    const uint8_t* panel = args.panel;
+    const auto step = [&]() __attribute__((always_inline)) {
+      [[maybe_unused]] Int w[kVectors];
+      OCTET_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        if constexpr (kWiden) {
+          w[v] = D::WidenWeights(panel + v * kWeightBytes);
+        } else if constexpr (!kWeightsStayInMemory) {
+          w[v] = Load<Int>(panel + v * kWeightBytes);
+        }
+      }
+      OCTET_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Int x = Splat<Int>(Load<int32_t>(a + r * args.a_stride));
+        OCTET_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          if constexpr (kWeightsStayInMemory) {
+            sums[r][v] = D::DotWithMemory(sums[r][v], x, panel + v * kWeightBytes);
+          } else {
+            sums[r][v] = D::Dot(sums[r][v], x, w[v]);
+          }
+        }
+      }
+      a += 4;
+      panel += kVectors * kWeightBytes;
+    };
+    for (int64_t rounds = args.steps / kStepsPerRound; rounds > 0; --rounds) {
+      prefetch();
+      OCTET_UNROLL
+      for (int i = 0; i < kStepsPerRound; ++i) step();
+    }
+    _Pragma("GCC unroll 1") for (int64_t left = args.steps % kStepsPerRound; left > 0; --left)
+        step();
+    StoreTile<V>(args, row, sums);
   }
   prefetcher = prefetch;
-  StoreTile<V>(args, row, sums);
 }
 
-// Calls tile(rows, vectors, first row), the first two as Constants, until all rows are done. The
-// last two tiles share their rows evenly, since a very short tile waits on its loads.
-template <int kRows, int kVectors, class Tile>
-OCTET_INLINE void ForEachTile(const GemmArgs& args, Tile tile) {
-  WithConstant<kVectors>(args.vectors, [&](auto vectors) {
-    for (int64_t row = 0, rows; row < args.rows; row += rows) {
-      const int64_t left = args.rows - row;
-      rows = left <= kRows ? left : left < 2 * kRows ? (left + 1) / 2 : kRows;
-      WithConstant<kRows>(rows, [&](auto tile_rows) { tile(tile_rows, vectors, row); });
-    }
-  });
+// Calls run(rows as a Constant, first row, tiles) until `total` rows are done. The last two tiles
+// share their rows evenly, since a very short tile waits on its loads.
+template <int kRows, class Run>
+OCTET_INLINE void ForEachTile(int64_t total, Run run) {
+  const int64_t whole = total / kRows - (total % kRows && total > kRows);
+  if (whole) run(Constant<kRows>(), 0, whole);
+  for (int64_t row = whole * kRows, rows; row < total; row += rows) {
+    rows = total - row <= kRows ? total - row : (total - row + 1) / 2;
+    WithConstant<kRows>(rows, [&](auto tile_rows) { run(tile_rows, row, 1); });
+  }
 }
 
 template <class D, bool kWiden = false>
 void Multiply(const GemmArgs& args) {
-  Prefetcher prefetcher(args, DivideUp(args.rows, D::kRows) * (args.steps / 2));
-  ForEachTile<D::kRows, D::kVectors>(args, [&](auto rows, auto vectors, int64_t row) {
-    GemmTile<D, kWiden, rows, vectors>(args, row, prefetcher);
+  WithConstant<D::kVectors>(args.vectors, [&](auto vectors) {
+    constexpr int kRows = TileRows<D, kWiden>(vectors);
+    Prefetcher prefetcher(args, DivideUp(args.rows, kRows) * (args.steps / kStepsPerRound));
+    ForEachTile<kRows>(args.rows, [&](auto rows, int64_t row, int64_t tiles) {
+      GemmTiles<D, kWiden, rows, decltype(vectors)::value>(args, row, tiles, prefetcher);
+    });
   });
 }
 
-// For an int16 instruction on int8 weights, which halve the memory traffic. When many tiles share
-// the panel it is widened once.
+// For an int16 instruction on int8 weights, which halve the memory traffic. When several tiles
+// share the panel it is widened once.
 template <class D>
 void WidenAndMultiply(const GemmArgs& args) {
-  if (args.rows <= 2 * D::kRows) return Multiply<D, true>(args);
+  if (args.rows <= D::kRows) return Multiply<D, true>(args);
   constexpr int kBytes = D::Vec::kBytes;
   const uint8_t* const from = args.panel;
   uint8_t* const to = args.scratch;
   const int64_t count = args.steps * args.vectors;
-  _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; ++i) {
+  _Pragma("GCC unroll 8") for (int64_t i = 0; i < count; ++i) {
     Store(to + i * kBytes, D::WidenWeights(from + i * kBytes / 2));
   }
   GemmArgs widened = args;

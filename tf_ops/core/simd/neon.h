@@ -51,7 +51,7 @@ struct NeonByteDot {
   using Vec = Neon;
   using Int = Vec::Int;
   static constexpr Input kInput = kForm;
-  static constexpr int kTaps = 4, kRows = 6, kVectors = 4;
+  static constexpr int kTaps = 4, kRows = 6, kVectors = 4, kSums = 24;
   static constexpr float kMacsPerCycle = 30;
 
   OCTET_INLINE void Interleave(const Unit* taps, Int* words) {

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
+from tensorflow.python.eager import context, execute, record
+from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.trackable.resource import CapturableResource
 
 
@@ -40,9 +41,42 @@ def run_op(op: str, inputs: Sequence[tf.Tensor], attrs: dict[str, Any], outputs:
     return results
 
 
-def call_flat(function: Any, inputs: list[tf.Tensor]) -> Any:
-    """Calls a concrete function without binding or checking its arguments, which is slow."""
-    return function._call_flat(inputs, function.captured_inputs)
+class FlatFunction:
+    """Calls a concrete function on a flat list of tensors that are known to fit it.
+
+    TensorFlow's own call spends most of a millisecond in Python once a model has emptied the
+    caches. That work binds arguments and serves tapes and tracing, so a plain eager call skips it.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        self._name = function.name
+        self._results = len(function.outputs)
+        self._single = isinstance(function.structured_outputs, tf.Tensor | tf.TensorSpec)
+        # A capture that is a callable depends on the caller's context, and a handle needs metadata.
+        handles = any(t.dtype in (tf.resource, tf.variant) for t in function.outputs)
+        plain = self._results and not handles and not any(map(callable, function._captured_inputs))
+        self._captures = function.captured_inputs if plain else None
+
+    def __call__(self, inputs: list[tf.Tensor]) -> Any:
+        runtime = context.context()
+        if (
+            self._captures is None
+            or not runtime.executing_eagerly()
+            or record.could_possibly_record()
+        ):
+            return self.function._call_flat(inputs, self.function.captured_inputs)
+        outputs = runtime.call_function(self._name, inputs + self._captures, self._results)
+        return outputs[0] if self._single else self.function.function_type.pack_output(outputs)
+
+
+def eager_tensor(array: Any) -> tf.Tensor | None:
+    """Returns `tf.constant(array)` by the shortest way, or None while a graph is traced."""
+    runtime = context.context()
+    if not runtime.executing_eagerly():
+        return None
+    runtime.ensure_initialized()
+    return EagerTensor(array, runtime.device_name)
 
 
 def owners(captures: Sequence[tf.Tensor]) -> dict[int, Any]:

@@ -7,7 +7,10 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
+
+from tf_octet import _tf_private
 
 
 class Key(NamedTuple):
@@ -45,6 +48,22 @@ class Interface:
     def flat_specs(self) -> list[tf.TensorSpec]:
         return list(tf.nest.flatten(self.specs))
 
+    @functools.cached_property
+    def _array_form(self) -> tuple[Any, list[int | None]] | None:
+        """The NumPy dtype and the sizes of the input, if there is just one and it is numeric."""
+        spec = self.specs[0] if len(self.specs) == 1 else None
+        if not isinstance(spec, tf.TensorSpec) or not spec.dtype.is_numeric or not spec.shape.rank:
+            return None
+        return np.dtype(spec.dtype.as_numpy_dtype), spec.shape.as_list()
+
+    def _fits_as_it_is(self, value: Any) -> bool:
+        if type(value) is not np.ndarray or self._array_form is None:
+            return False
+        dtype, sizes = self._array_form
+        pairs = zip(sizes, value.shape, strict=False)
+        same_kind = value.dtype == dtype and value.ndim == len(sizes)
+        return same_kind and all(size in (None, actual) for size, actual in pairs)
+
     def pack_inputs(self, flat: Sequence[Any]) -> list[Any]:
         return list(tf.nest.pack_sequence_as(self.specs, list(flat)))
 
@@ -56,6 +75,12 @@ class Interface:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tf.Tensor]:
         """Checks the arguments of a call, and returns them as a flat list of tensors."""
+        if (
+            len(args) == 1 and not kwargs and self._fits_as_it_is(args[0])
+        ):  # The common, quick case.
+            tensor = _tf_private.eager_tensor(args[0])
+            if tensor is not None:
+                return [tensor]
         names = list(self.parameters)
         if len(args) == 1 and not kwargs:
             values = _flatten(args[0], self.specs if len(names) > 1 else self.specs[0])

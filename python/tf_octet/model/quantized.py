@@ -37,7 +37,10 @@ class QuantizedModel(tf.Module):
         specs = function.structured_input_signature[0]
         interface = Interface.create(dict(zip(parameters, specs, strict=True)))
         self._parts = types.SimpleNamespace(
-            function=function, interface=interface, signatures=dict(signatures), report=report
+            call=_tf_private.FlatFunction(function),
+            interface=interface,
+            signatures=dict(signatures),
+            report=report,
         )
 
     @property
@@ -56,7 +59,7 @@ class QuantizedModel(tf.Module):
         parts = self._parts
         if kwargs and "training" not in parts.interface.parameters:
             kwargs.pop("training", None)
-        return _tf_private.call_flat(parts.function, parts.interface.bind(args, kwargs))
+        return parts.call(parts.interface.bind(args, kwargs))
 
     def to_keras(self) -> keras.Model:
         """A frozen Keras model that runs this one. It nests in others and saves to .keras."""
@@ -78,7 +81,7 @@ class QuantizedModel(tf.Module):
 def interface_of(model: QuantizedModel) -> Interface:
     """The inputs and outputs of `model(...)`, for the rest of the package."""
     parts = model._parts
-    outputs = tf.nest.map_structure(_as_spec, parts.function.structured_outputs)
+    outputs = tf.nest.map_structure(_as_spec, parts.call.function.structured_outputs)
     return Interface(parts.interface.parameters, outputs)
 
 

@@ -15,7 +15,7 @@ test: library $(VENV)/.tf-octet-extra-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
 
 # PHOTOS names a folder to use in place of the sample photos. The shell reads it, so it stays text.
 demo: library $(VENV)/.tf-octet-extra-demo

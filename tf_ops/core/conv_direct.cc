@@ -86,7 +86,7 @@ double DirectConv::Matrices::PackChained(int64_t panel, std::vector<uint8_t>* ou
 }
 
 bool DirectConv::ChainsPay(const Family& family, const Weights& weights) {
-  constexpr double kBreakEven = 0.92;
+  constexpr double kBreakEven = 0.9;
   if (!family.chained_gemm.multiply) return false;
   const Matrices matrices(family.chained_gemm, family.lanes, weights);
   const int64_t samples = std::min<int64_t>(matrices.panel_count(), 4);

@@ -16,6 +16,13 @@ PLAIN = dict(scale=1.0, bias=0.0, residual=[], residual_scale=1.0, activation_sc
 PLAIN_FLOAT = PLAIN | dict(out_type=tf.float32)
 
 
+@pytest.fixture(autouse=True)
+def on_the_cpu():
+    """A GPU has tests of its own, since it cannot refuse NaN."""
+    with tf.device("CPU"):
+        yield
+
+
 def codes(rng, *shape):
     return rng.integers(0, 256, shape, dtype=np.uint8)
 

@@ -237,11 +237,7 @@ struct AffineFilterCache::Entry {
       : shape(shape), codes(std::move(signed_codes)), filter(ActiveFamily(), shape, codes.data()) {}
 
   bool Holds(const FilterShape& other, const uint8_t* other_codes, uint8_t mask) const {
-    if (shape.height != other.height || shape.width != other.width ||
-        shape.inputs != other.inputs || shape.outputs != other.outputs ||
-        shape.groups != other.groups) {
-      return false;
-    }
+    if (!(shape == other)) return false;
     uint8_t difference = 0;
     for (size_t i = 0; i < codes.size(); ++i) difference |= codes[i] ^ other_codes[i] ^ mask;
     return difference == 0;

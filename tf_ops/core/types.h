@@ -57,6 +57,11 @@ struct FilterShape {
   int64_t groups = 1;
 };
 
+inline bool operator==(const FilterShape& a, const FilterShape& b) {
+  return a.height == b.height && a.width == b.width && a.inputs == b.inputs &&
+         a.outputs == b.outputs && a.groups == b.groups;
+}
+
 // An array of codes or floats. A float array ignores the zero point.
 struct Operand {
   const void* data = nullptr;

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <tuple>
 #include <vector>
 
 #include "tf_ops/kernels/kernel_util.h"
@@ -47,9 +46,7 @@ class FilterCache {
     std::unique_ptr<Packed> packed;
 
     bool Holds(const Tensor& other, const FilterShape& s) const {
-      return other.data() == tensor.data() && other.SharesBufferWith(tensor) &&
-             std::tie(s.height, s.width, s.inputs, s.outputs, s.groups) ==
-                 std::tie(shape.height, shape.width, shape.inputs, shape.outputs, shape.groups);
+      return other.data() == tensor.data() && other.SharesBufferWith(tensor) && s == shape;
     }
   };
   using Entries = std::vector<std::shared_ptr<const Entry>>;

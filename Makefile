@@ -2,20 +2,27 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 BUILD_REQUIRES := $(shell sed -n '/^requires = /{s/.*\[\(.*\)\]/\1/; s/", /" /g; p}' pyproject.toml)
 
-.PHONY: library test demo clean
+.PHONY: library test test-extended record demo clean
 .NOTPARALLEL:
 
 library: $(VENV)/.tf-octet-tools
 	$(BIN)/python setup.py build_ext --inplace
 
-test: export TF_OCTET_WERROR = 1
+test test-extended record: export TF_OCTET_WERROR = 1
 test: library $(VENV)/.tf-octet-extra-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_ARGS)
+	$(PYTEST) --dist loadfile -m 'not extended' $(PYTEST_ARGS)
+
+test-extended: library $(VENV)/.tf-octet-extra-dev
+	$(PYTEST) --dist loadfile -m extended $(PYTEST_ARGS)
+
+record: library $(VENV)/.tf-octet-extra-dev
+	$(BIN)/python tests/compatibility/record.py
 
 # PHOTOS names a folder to use in place of the sample photos. The shell reads it, so it stays text.
 demo: library $(VENV)/.tf-octet-extra-demo

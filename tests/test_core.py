@@ -95,6 +95,7 @@ def test_a_family_shares_no_code_with_the_others(native):
         assert any("octet::k" in symbol for symbol in symbols)
 
 
+@pytest.mark.extended
 @on_x86
 def test_emulated_vnni_families_equal_the_reference(native, tmp_path):
     require(Path("/usr/include/simde").is_dir(), "SIMDe (Debian: libsimde-dev)")
@@ -104,6 +105,7 @@ def test_emulated_vnni_families_equal_the_reference(native, tmp_path):
     assert_covered(run(link(CXX, objects, tmp_path), "100", *VNNI), VNNI, PATHS + WINOGRAD)
 
 
+@pytest.mark.extended
 @on_x86
 def test_arm_families_equal_the_reference_under_qemu(tmp_path):
     require(shutil.which(ARM_CXX[0]), "an Arm compiler (Debian: g++-aarch64-linux-gnu)")

@@ -165,6 +165,7 @@ def test_markup_stays_text_in_a_notebook(q):
     check_markup_stayed_text(renamed(q.report, MARKUP)._repr_html_())
 
 
+@pytest.mark.extended
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_markup_stays_text_in_a_browser(q, tmp_path):
     page = tmp_path / "report.html"

@@ -10,6 +10,8 @@ from cuda_programs import NVCC, build_emulated, output_of
 
 from tf_octet.ops import library
 
+pytestmark = pytest.mark.extended
+
 KERNELS = [
     *("convolution", "depthwise", "dp4a", "mma 64x64", "mma 128x64", "mma 128x128"),
     *("max pool", "average pool", "add", "multiply", "quantize", "dequantize", "lookup"),

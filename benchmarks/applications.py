@@ -22,7 +22,7 @@ def main() -> int:
     args = parser.parse_args()
     ours = "octet-fast" if args.fast else "octet"
     run = Run(args, [FLOAT, ours])
-    run.measure(_PHOTOS, _PHOTOS, _PHOTOS)
+    run.measure_photos(_PHOTOS, _PHOTOS, _PHOTOS)
 
     headers = ["Model", "int8 fraction", "SQNR, dB"]
     for setting in run.settings:

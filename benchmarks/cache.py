@@ -1,4 +1,4 @@
-"""Keeps float models, converted models and their logits, so that a rerun only has to time them."""
+"""Keeps float models, converted models and their outputs, so that a rerun only has to time them."""
 
 import json
 import os
@@ -8,14 +8,16 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from benchmarks.inputs import Inputs, batches, count
 from benchmarks.isolation import run_step
 from benchmarks.models import MODELS
 from benchmarks.photos import Floats
 from benchmarks.runtimes import FLOAT, OURS, RUNTIMES
+from benchmarks.texts import Text
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,11 @@ class Cache:
 
     root: Path
     model: str
-    calibration: Sequence[Path]
-    validation: Sequence[Path]
+    calibration: Sequence[Any]  # The photos' paths.
+    validation: Sequence[Any]
+    validation_batch: int = 1
+
+    samples: ClassVar[str] = "photos"
 
     @property
     def folder(self) -> Path:
@@ -56,26 +61,37 @@ class Cache:
         return result
 
     def accuracy(self, runtime: str) -> dict[str, float]:
-        """Logit SQNR in dB, and the share of photos whose top class is the float model's."""
+        """How close the outputs are to the float model's. Only classifiers have an agreement."""
         expected, actual = (self.logits(name).astype(np.float64) for name in (FLOAT, runtime))
         noise = np.sum((expected - actual) ** 2)
-        return {
+        norms = np.linalg.norm(expected, axis=-1) * np.linalg.norm(actual, axis=-1)
+        cosines = np.sum(expected * actual, axis=-1) / norms
+        result = {
             "sqnr_db": float(10 * np.log10(np.sum(expected**2) / noise)),
-            "agreement": float(np.mean(expected.argmax(-1) == actual.argmax(-1))),
+            "mean_cosine": float(cosines.mean()),
+            "worst_cosine": float(cosines.min()),
         }
+        if MODELS[self.model].classifies:
+            result["agreement"] = float(np.mean(expected.argmax(-1) == actual.argmax(-1)))
+        return result
 
-    def photos(self, files: Sequence[Path]) -> Floats:
-        return MODELS[self.model].preprocessing.load(files)
+    def inputs(self, samples: Sequence[Any]) -> Any:
+        return MODELS[self.model].preprocessing.load(samples)
+
+    def timing_batch(self, size: int) -> Inputs:
+        return batches(self.inputs(self.validation[:size]), size)[0]
 
     def _ensure_source(self) -> None:
-        marker = self.folder / "photos.json"
-        names = [file.name for file in (*self.calibration, *self.validation)]
+        marker = self.folder / f"{self.samples}.json"
+        names = [sample.name for sample in (*self.calibration, *self.validation)]
         if not marker.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             run_step(f"{self.model}: building", self.log, self._build)
             marker.write_text(json.dumps(names))
         if json.loads(marker.read_text()) != names:
-            raise SystemExit(f"error: {self.folder} was made from other photos. Use a new --cache.")
+            raise SystemExit(
+                f"error: {self.folder} was made from other {self.samples}. Use a new --cache."
+            )
 
     def logits(self, runtime: str) -> Floats:
         self.conversion(runtime)
@@ -89,16 +105,16 @@ class Cache:
     # The methods below run in processes of their own.
 
     def _build(self) -> None:
-        model = MODELS[self.model].build(self.photos(self.calibration))
+        model = MODELS[self.model].build(self.inputs(self.calibration))
         model.save(self.folder / "model.keras")
 
     def _convert(self, runtime: str) -> dict[str, float]:
         import keras
 
         model = keras.saving.load_model(self.folder / "model.keras", compile=False)
-        photos, folder = self.photos(self.calibration), self.converted(runtime)
+        inputs, folder = self.inputs(self.calibration), self.converted(runtime)
         start = time.perf_counter()
-        RUNTIMES[runtime].convert(model, photos, folder)
+        RUNTIMES[runtime].convert(model, inputs, folder)
         costs = {
             "convert_s": time.perf_counter() - start,
             "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
@@ -112,7 +128,33 @@ class Cache:
         return costs
 
     def _validate(self, runtime: str) -> Any:
-        photos = self.photos(self.validation)[:, None]
+        inputs = self.inputs(self.validation)
+        parts = batches(inputs, 1 if RUNTIMES[runtime].mixes_rows else self.validation_batch)
         threads = len(os.sched_getaffinity(0))
-        predict = RUNTIMES[runtime].load(self.converted(runtime), threads, photos[0].shape)
-        return np.concatenate([predict(photo) for photo in photos])
+        predict = RUNTIMES[runtime].load(self.converted(runtime), threads, parts[0])
+        return np.concatenate([predict(part) for part in parts])[: count(inputs)]
+
+
+@dataclass(frozen=True)
+class TextCache(Cache):
+    """A cache whose samples are `Text`s. It keeps their tokens, since tokenizing starts
+    TensorFlow, whose thread count is then fixed."""
+
+    timed: Sequence[Text] = ()
+
+    samples: ClassVar[str] = "texts"
+
+    def inputs(self, samples: Sequence[Text]) -> Any:
+        rows = {text: row for row, text in enumerate(self._texts())}
+        with np.load(self.folder / "tokens.npz") as tokens:
+            return {name: array[[rows[text] for text in samples]] for name, array in tokens.items()}
+
+    def timing_batch(self, size: int) -> Inputs:
+        return batches(self.inputs(self.timed[:size]), size)[0]
+
+    def _texts(self) -> list[Any]:
+        return [*self.calibration, *self.validation, *self.timed]
+
+    def _build(self) -> None:
+        np.savez(self.folder / "tokens.npz", **super().inputs(self._texts()))
+        super()._build()

@@ -1,17 +1,17 @@
-"""The options and the order of work that the photo benchmarks share."""
+"""The options and the order of work that the model benchmarks share."""
 
 import argparse
 import itertools
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from benchmarks.cache import Cache
 from benchmarks.isolation import StepError
-from benchmarks.models import MODELS
+from benchmarks.models import APPLICATIONS, MODELS, TRAINED
 from benchmarks.photos import list_photos
 from benchmarks.runtimes import FLOAT, OURS
 from benchmarks.timing import latencies
@@ -26,17 +26,22 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def make_parser(description: str | None, cache: str, models: list[str]) -> argparse.ArgumentParser:
+def make_parser(
+    description: str | None,
+    cache: str,
+    models: list[str],
+    choices: Collection[str] = TRAINED | APPLICATIONS,
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
     add("photos", type=Path, help="a folder with calibration/ and validation/ inside")
-    add("--models", nargs="+", choices=MODELS, default=models, metavar="MODEL", help="%(choices)s")
+    add("--models", nargs="+", choices=choices, default=models, metavar="MODEL", help="%(choices)s")
     add("--threads", nargs="+", type=positive, default=[2], help="default: 2")
-    add("--batch", nargs="+", type=positive, default=[1], help="default: 1")
+    add("--batch", nargs="+", type=positive, default=[1], help="default: %(default)s")
     add("--rounds", type=positive, default=5, help="turns for each runtime (default: 5)")
     add("--cache", type=Path, default=Path("build", cache), help="default: %(default)s")
     add("--reconvert", action="store_true", help="convert with tf-octet again")
-    add("--no-accuracy", action="store_true", help="skip the validation photos")
+    add("--no-accuracy", action="store_true", help="skip validation")
     add("--no-timing", action="store_true", help="only convert and validate")
     add("--json", type=Path, metavar="FILE", help="also write every figure to FILE")
     return parser
@@ -56,8 +61,8 @@ class Run:
         self.rows: dict[str, dict[str, Row]] = {}
         self.failures: list[str] = []
 
-    def measure(self, calibration: int, validation: int, seeded_validation: int) -> None:
-        """Takes photo counts. Timing comes last, when no other work disturbs it."""
+    def measure_photos(self, calibration: int, validation: int, seeded_validation: int) -> None:
+        """Takes photo counts."""
         caches = [
             Cache(
                 self.args.cache,
@@ -70,6 +75,10 @@ class Run:
             )
             for model in self.args.models
         ]
+        self.measure(caches)
+
+    def measure(self, caches: Sequence[Cache]) -> None:
+        """Timing comes last, when no other work disturbs it."""
         for cache, runtime in itertools.product(caches, self.runtimes):
             with self._noting_failure():
                 self._prepare(cache, runtime)

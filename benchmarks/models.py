@@ -1,4 +1,4 @@
-"""The float models. Each takes preprocessed NHWC photos and returns 1000 logits."""
+"""The float models. A photo model takes preprocessed NHWC photos and returns 1000 logits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,17 +6,23 @@ from functools import partial
 from typing import Any
 
 from benchmarks.photos import Floats, Preprocessing
+from benchmarks.texts import Tokenizing
 
 _FITTING_PHOTOS = 16
 # ConvNeXt starts at 1e-6, which would hide every block's error behind its shortcut.
 _LAYER_SCALE = 0.2
 
+_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+_DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+_VIT = "google/vit-base-patch16-224"
+
 
 @dataclass(frozen=True)
 class Model:
-    build: Callable[[Floats], Any]  # From calibration photos to a Keras model.
-    preprocessing: Preprocessing
+    build: Callable[[Any], Any]  # From calibration inputs to a Keras model.
+    preprocessing: Preprocessing | Tokenizing
     trained: bool
+    classifies: bool = True  # Otherwise it returns an embedding.
 
 
 def _timm(preset: str, photos: Floats) -> Any:
@@ -34,6 +40,38 @@ def _efficientnet_lite0(photos: Floats) -> Any:
     from benchmarks import efficientnet_lite
 
     return efficientnet_lite.build()
+
+
+def _minilm(tokens: Any) -> Any:
+    import keras_hub
+
+    backbone = keras_hub.models.Backbone.from_preset(f"hf://{_MINILM}")
+    return keras_hub.models.BertTextEmbedder(backbone, pooling_mode="mean", compile=False)
+
+
+def _distilbert(tokens: Any) -> Any:
+    import keras_hub
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    backbone = keras_hub.models.Backbone.from_preset(f"hf://{_DISTILBERT}")
+    model = keras_hub.models.DistilBertTextClassifier(backbone, num_classes=2, compile=False)
+    # keras-hub loads no text classifier's head from Hugging Face.
+    weights = load_file(hf_hub_download(_DISTILBERT, "model.safetensors"))
+    for name, layer in {
+        "pre_classifier": model.pooled_dense,
+        "classifier": model.output_dense,
+    }.items():
+        layer.set_weights([weights[f"{name}.weight"].T, weights[f"{name}.bias"]])
+    return model
+
+
+def _vit(photos: Floats) -> Any:
+    import keras_hub
+
+    return keras_hub.models.ImageClassifier.from_preset(
+        f"hf://{_VIT}", preprocessor=None, compile=False
+    )
 
 
 def _application(name: str, photos: Floats) -> Any:
@@ -88,4 +126,10 @@ APPLICATIONS = {
     "convnext_tiny": _seeded("ConvNeXtTiny", _RAW),
 }
 
-MODELS = TRAINED | APPLICATIONS
+TRANSFORMERS = {
+    "minilm": Model(_minilm, Tokenizing(_MINILM), trained=True, classifies=False),
+    "distilbert": Model(_distilbert, Tokenizing(_DISTILBERT), trained=True),
+    "vit": Model(_vit, _UNIT, trained=True),
+}
+
+MODELS = TRAINED | APPLICATIONS | TRANSFORMERS

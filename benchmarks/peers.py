@@ -4,7 +4,7 @@ import statistics
 import sys
 
 from benchmarks.harness import Row, Run, make_parser
-from benchmarks.runtimes import FLOAT, OURS, PEERS, RUNTIMES
+from benchmarks.runtimes import CONVOLUTION_PEERS, FLOAT, OURS, PEERS, RUNTIMES
 from benchmarks.tables import cell, print_table
 
 _CALIBRATION_PHOTOS = 100
@@ -41,7 +41,7 @@ def _print_results(run: Run) -> None:
     print_table(headers, lines)
 
 
-def _print_ratios(run: Run) -> None:
+def print_ratios(run: Run) -> None:
     lines = []
     for runtime in OURS:
         for setting in run.settings:
@@ -59,15 +59,15 @@ def main() -> int:
     parser.add_argument(
         "--runtimes",
         nargs="+",
-        choices=RUNTIMES,
-        default=[FLOAT, "octet", *PEERS],
+        choices=[FLOAT, "octet", "octet-fast", *CONVOLUTION_PEERS],
+        default=[FLOAT, "octet", *CONVOLUTION_PEERS],
         help="default: all but octet-fast",
     )
     args = parser.parse_args()
     run = Run(args, args.runtimes)
-    run.measure(_CALIBRATION_PHOTOS, _VALIDATION_PHOTOS, _SEEDED_VALIDATION_PHOTOS)
+    run.measure_photos(_CALIBRATION_PHOTOS, _VALIDATION_PHOTOS, _SEEDED_VALIDATION_PHOTOS)
     _print_results(run)
-    _print_ratios(run)
+    print_ratios(run)
     return run.finish()
 
 

@@ -10,18 +10,21 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.inputs import Inputs, batches, count, named
 from benchmarks.photos import Floats
 
-Predict = Callable[[Floats], Any]
+Predict = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
 class Runtime:
     title: str
-    # Takes a Keras model and calibration photos, and writes into an empty folder.
-    convert: Callable[[Any, Floats, Path], None]
-    # Takes that folder, a thread count and the input's shape.
-    load: Callable[[Path, int, tuple[int, ...]], Predict]
+    # Takes a Keras model and calibration inputs, and writes into an empty folder.
+    convert: Callable[[Any, Any, Path], None]
+    # Takes that folder, a thread count and a batch of the shape to come.
+    load: Callable[[Path, int, Any], Predict]
+    # Whether a row's result depends on the rest of its batch.
+    mixes_rows: bool = False
 
 
 def _limit_tensorflow(threads: int) -> None:
@@ -31,11 +34,14 @@ def _limit_tensorflow(threads: int) -> None:
     tf.config.threading.set_inter_op_parallelism_threads(1)
 
 
-def _traced(model: Any, photos: Floats) -> Any:
+def _traced(model: Any, inputs: Inputs) -> Any:
     import tensorflow as tf
 
-    spec = tf.TensorSpec([None, *photos.shape[1:]], name="image")
-    return tf.function(lambda image: model(image, training=False), input_signature=[spec])
+    if isinstance(inputs, dict):
+        spec = {name: tf.TensorSpec([None, None], x.dtype, name) for name, x in inputs.items()}
+    else:
+        spec = tf.TensorSpec([None, *inputs.shape[1:]], name="image")
+    return tf.function(lambda x: model(x, training=False), input_signature=[spec])
 
 
 def _to_onnx(model: Any, photos: Floats) -> Any:
@@ -46,17 +52,17 @@ def _to_onnx(model: Any, photos: Floats) -> Any:
     return tf2onnx.convert.from_function(function, function.input_signature, opset=17)[0]
 
 
-def _convert_float(model: Any, photos: Floats, folder: Path) -> None:
+def _convert_float(model: Any, inputs: Inputs, folder: Path) -> None:
     import tensorflow as tf
 
     # Keras's own export stores each weight twice, which would flatter the int8 sizes.
     module = tf.Module()
     module.weights = [variable.value for variable in model.variables]
-    module.serve = _traced(model, photos)
+    module.serve = _traced(model, inputs)
     tf.saved_model.save(module, str(folder), signatures=module.serve)
 
 
-def _load_float(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
+def _load_float(folder: Path, threads: int, batch: Inputs) -> Predict:
     import tensorflow as tf
 
     _limit_tensorflow(threads)
@@ -64,13 +70,20 @@ def _load_float(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
     return lambda x: module.serve(x).numpy()
 
 
-def _convert_octet(model: Any, photos: Floats, folder: Path, *, fast: bool) -> None:
+def _convert_octet(model: Any, inputs: Inputs, folder: Path, *, fast: bool) -> None:
     import tf_octet as octet
 
-    octet.quantize(model, photos, fast=fast, progress=False).save(folder / "model")
+    octet.quantize(model, inputs, fast=fast, progress=False).save(folder / "model")
 
 
-def _load_octet(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
+def _convert_octet_without_data(model: Any, inputs: Inputs, folder: Path) -> None:
+    import tf_octet as octet
+
+    quantize: Callable[..., Any] = octet.quantize
+    quantize(model).save(folder / "model")
+
+
+def _load_octet(folder: Path, threads: int, batch: Inputs) -> Predict:
     _limit_tensorflow(threads)
     import tf_octet as octet
 
@@ -90,15 +103,40 @@ def _convert_openvino(model: Any, photos: Floats, folder: Path) -> None:
     ov.save_model(quantized, folder / "model.xml", compress_to_fp16=False)
 
 
-def _load_openvino(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
+def _convert_openvino_transformer(
+    model: Any, inputs: Inputs, folder: Path, *, overflow_fix: bool
+) -> None:
+    import nncf
+    import openvino as ov
+
+    from benchmarks import onnx_encoders
+
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(scratch, "source.onnx")
+        onnx_encoders.export(model, inputs, source, fused=False)
+        advanced = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE)
+        quantized = nncf.quantize(
+            ov.convert_model(source),
+            nncf.Dataset(batches(named(inputs), 1)),
+            subset_size=count(inputs),
+            model_type=nncf.ModelType.TRANSFORMER,
+            advanced_parameters=advanced if overflow_fix else None,
+        )
+        ov.save_model(quantized, folder / "model.xml", compress_to_fp16=False)
+
+
+def _load_openvino(folder: Path, threads: int, batch: Inputs) -> Predict:
     import openvino as ov
 
     core = ov.Core()
     model = core.read_model(folder / "model.xml")
-    model.reshape(list(shape))
+    arrays = named(batch)
+    if len(arrays) == 1:  # The TensorFlow reader names the input as it likes.
+        model.input().get_tensor().add_names(set(arrays))
+    model.reshape({name: list(array.shape) for name, array in arrays.items()})
     options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
     request = core.compile_model(model, "CPU", options).create_infer_request()
-    return lambda x: request.infer([x], share_inputs=True)[0]
+    return lambda x: request.infer(named(x), share_inputs=True)[0]
 
 
 def _convert_onnxruntime(model: Any, photos: Floats, folder: Path) -> None:
@@ -122,14 +160,37 @@ def _convert_onnxruntime(model: Any, photos: Floats, folder: Path) -> None:
         )
 
 
-def _load_onnxruntime(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
+def _convert_onnxruntime_dynamic(
+    model: Any, inputs: Inputs, folder: Path, *, fused: bool, reduced: bool
+) -> None:
+    import onnx
+    from onnxruntime import quantization
+
+    from benchmarks import onnx_encoders
+
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(scratch, "source.onnx")
+        onnx_encoders.export(model, inputs, source, fused=fused)
+        quantization.quantize_dynamic(
+            source,
+            folder / "model.onnx",
+            per_channel=reduced,
+            reduce_range=reduced,
+            # ONNX cannot infer the types that ONNX Runtime's own ops return.
+            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+        )
+
+
+def _load_onnxruntime(folder: Path, threads: int, batch: Inputs) -> Predict:
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_free_dimension_override_by_name("batch", shape[0])
+    options.add_free_dimension_override_by_name("batch", count(batch))
+    if isinstance(batch, dict):
+        options.add_free_dimension_override_by_name("tokens", batch["token_ids"].shape[1])
     session = ort.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
-    return lambda x: session.run(None, {"image": x})[0]
+    return lambda x: session.run(None, named(x))[0]
 
 
 def _convert_litert(model: Any, photos: Floats, folder: Path) -> None:
@@ -144,13 +205,13 @@ def _convert_litert(model: Any, photos: Floats, folder: Path) -> None:
         (folder / "model.tflite").write_bytes(converter.convert())
 
 
-def _load_litert(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
+def _load_litert(folder: Path, threads: int, batch: Floats) -> Predict:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(str(folder / "model.tflite"), num_threads=threads)
     source = interpreter.get_input_details()[0]["index"]
     result = interpreter.get_output_details()[0]["index"]
-    interpreter.resize_tensor_input(source, np.array(shape))
+    interpreter.resize_tensor_input(source, np.array(batch.shape))
     interpreter.allocate_tensors()
 
     def predict(x: Floats) -> Any:
@@ -161,14 +222,35 @@ def _load_litert(folder: Path, threads: int, shape: tuple[int, ...]) -> Predict:
     return predict
 
 
+def _onnxruntime_dynamic(title: str, *, fused: bool, reduced: bool) -> Runtime:
+    convert = partial(_convert_onnxruntime_dynamic, fused=fused, reduced=reduced)
+    return Runtime(title, convert, _load_onnxruntime, mixes_rows=True)
+
+
+def _openvino_transformer(title: str, *, overflow_fix: bool) -> Runtime:
+    convert = partial(_convert_openvino_transformer, overflow_fix=overflow_fix)
+    return Runtime(title, convert, _load_openvino)
+
+
 FLOAT = "float"
 OURS = {
     "octet": Runtime("tf-octet", partial(_convert_octet, fast=False), _load_octet),
     "octet-fast": Runtime("tf-octet, fast mode", partial(_convert_octet, fast=True), _load_octet),
+    "octet-no-data": Runtime("tf-octet, no data", _convert_octet_without_data, _load_octet),
 }
-PEERS = {
+CONVOLUTION_PEERS = {
     "openvino": Runtime("OpenVINO + NNCF", _convert_openvino, _load_openvino),
     "onnxruntime": Runtime("ONNX Runtime", _convert_onnxruntime, _load_onnxruntime),
     "litert": Runtime("LiteRT", _convert_litert, _load_litert),
 }
+TRANSFORMER_PEERS = {
+    "openvino-transformer": _openvino_transformer("OpenVINO + NNCF", overflow_fix=False),
+    "openvino-reduced": _openvino_transformer("OpenVINO + NNCF, 7-bit", overflow_fix=True),
+    "onnxruntime-dynamic": _onnxruntime_dynamic("ONNX Runtime", fused=True, reduced=False),
+    "onnxruntime-reduced": _onnxruntime_dynamic("ONNX Runtime, 7-bit", fused=True, reduced=True),
+    "onnxruntime-plain": _onnxruntime_dynamic(
+        "ONNX Runtime, 7-bit, plain graph", fused=False, reduced=True
+    ),
+}
+PEERS = CONVOLUTION_PEERS | TRANSFORMER_PEERS
 RUNTIMES = {FLOAT: Runtime("float TensorFlow", _convert_float, _load_float)} | OURS | PEERS

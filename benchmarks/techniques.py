@@ -50,10 +50,10 @@ def _conversions(model: keras.Model, photos: Floats) -> Iterator[tuple[str, Grap
 
 def _measure(cache: Cache, every: int) -> dict[str, str]:
     expected = cache.logits(FLOAT)[::every]
-    photos = cache.photos(cache.validation[::every])
+    photos = cache.inputs(cache.validation[::every])
     model = keras.saving.load_model(cache.folder / "model.keras", compile=False)
     cells = {}
-    for row, graph in _conversions(model, cache.photos(cache.calibration)):
+    for row, graph in _conversions(model, cache.inputs(cache.calibration)):
         function, starts = export.as_function(graph), range(0, len(photos), _BATCH)
         logits = np.concatenate([function(photos[i : i + _BATCH])[0] for i in starts])
         sqnr = Sqnr()

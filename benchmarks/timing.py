@@ -4,11 +4,9 @@ import statistics
 import time
 from collections.abc import Sequence
 
-import numpy as np
-
 from benchmarks.cache import Cache
+from benchmarks.inputs import Inputs
 from benchmarks.isolation import run_step
-from benchmarks.photos import Floats
 from benchmarks.runtimes import RUNTIMES, Predict
 
 # Idle worker threads spin for a while, and would slow down the next runtime.
@@ -29,14 +27,11 @@ def latencies(
 def _take_turns(
     cache: Cache, runtimes: Sequence[str], threads: int, batch: int, rounds: int
 ) -> dict[str, float]:
-    photos = cache.photos(cache.validation[:batch])
-    x = np.resize(photos, (batch, *photos.shape[1:]))
-    loaded = {
-        name: RUNTIMES[name].load(cache.converted(name), threads, x.shape) for name in runtimes
-    }
+    x = cache.timing_batch(batch)
+    loaded = {name: RUNTIMES[name].load(cache.converted(name), threads, x) for name in runtimes}
     for name, predict in loaded.items():
         if len(predict(x)) != batch:
-            raise ValueError(f"{name} did not return one row for each of {batch} photos.")
+            raise ValueError(f"{name} did not return one row for each of {batch} {cache.samples}.")
     turns: dict[str, list[float]] = {name: [] for name in runtimes}
     for _ in range(rounds):
         for name, predict in loaded.items():
@@ -46,7 +41,7 @@ def _take_turns(
     return {name: 1000 * statistics.median(times) for name, times in turns.items()}
 
 
-def _call_for(predict: Predict, x: Floats, seconds: float, min_calls: int) -> list[float]:
+def _call_for(predict: Predict, x: Inputs, seconds: float, min_calls: int) -> list[float]:
     times: list[float] = []
     while len(times) < min_calls or sum(times) < seconds:
         start = time.perf_counter()

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from benchmarks.cache import Cache
+from benchmarks.cache import Cache, TextCache
+from benchmarks.inputs import batches
 from benchmarks.isolation import StepError, run_step
 from benchmarks.peers import speed_against_peers
+from benchmarks.texts import TOKENS, Text, filling_a_row, openings
 
 
 def test_only_peers_count_as_the_fastest():
@@ -25,9 +27,40 @@ def test_accuracy_comes_from_cached_logits_of_the_same_photos(tmp_path):
         (cache.folder / runtime / "conversion.json").write_text("{}")
         np.save(cache.folder / runtime / "logits.npy", logits)
     (cache.folder / "photos.json").write_text(json.dumps(["a.jpg", "b.jpg"]))
-    assert cache.accuracy("litert") == pytest.approx({"sqnr_db": 10, "agreement": 0.5})
+    cosines = [17 / (5 * 13**0.5), 5 / 26**0.5]
+    assert cache.accuracy("litert") == pytest.approx(
+        {
+            "sqnr_db": 10,
+            "agreement": 0.5,
+            "mean_cosine": np.mean(cosines),
+            "worst_cosine": cosines[0],
+        }
+    )
     with pytest.raises(SystemExit, match="other photos"):
         Cache(tmp_path, "resnet18", [Path("c.jpg")], [Path("b.jpg")]).accuracy("litert")
+
+
+def test_batches_keep_the_order_and_are_filled_from_the_start():
+    assert np.array_equal(batches(np.arange(5), 2), [[0, 1], [2, 3], [4, 0]])
+    (batch,) = batches({"ids": np.arange(2), "mask": np.arange(2) + 5}, 3)
+    assert {name: list(x) for name, x in batch.items()} == {"ids": [0, 1, 0], "mask": [5, 6, 5]}
+
+
+def test_openings_vary_in_length_and_timed_texts_fill_a_row():
+    short, long = Text("short", "Good? Yes! Rated 9.5 here. Go."), Text("long", "word " * TOKENS)
+    contents = [text.content for text in openings([short] * 3)]
+    assert contents == ["Good?", "Good? Yes!", "Good? Yes! Rated 9.5 here."]
+    assert filling_a_row([short, long]) == [long]
+
+
+def test_each_part_of_the_texts_gets_its_own_tokens(tmp_path):
+    texts = [Text(name, name) for name in "abcde"]
+    cache = TextCache(tmp_path, "minilm", texts[:1], texts[1:3], timed=texts[3:])
+    cache.folder.mkdir()
+    np.savez(cache.folder / "tokens.npz", token_ids=np.arange(5))
+    assert list(cache.inputs(cache.calibration)["token_ids"]) == [0]
+    assert list(cache.inputs(cache.validation)["token_ids"]) == [1, 2]
+    assert list(cache.timing_batch(3)["token_ids"]) == [3, 4, 3]
 
 
 def test_steps_run_with_telemetry_off_and_report_failures(tmp_path):

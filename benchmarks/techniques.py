@@ -28,7 +28,8 @@ _TECHNIQUES = {
     "per_channel": "+ a step for each channel",
     "correct_bias": "+ bias correction",
     "compensate": "+ compensated rounding",
-    "float_shortcuts": "+ float32 shortcuts (the default)",
+    "float_shortcuts": "+ float32 shortcuts",
+    "row_scales": "+ per-row scales in the classifier (the default)",
 }
 _BATCH = 4
 

@@ -28,13 +28,18 @@ BASELINE_FOLDERS = ["core", "core/portable"]
 # These are compiled with TensorFlow's own flags.
 TENSORFLOW_FOLDERS = ["ops", "kernels"]
 
+_AVX2 = ["-mavx2", "-mfma"]
+
+_AVX512 = _AVX2 + ["-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq"]
+
 # One folder per instruction set, by `uname -m`. They are linked last and from narrow to wide:
 # of an inline function that several objects define, the linker keeps the first copy.
 ISA_FOLDERS = {
     "x86_64": {
-        "core/avx2": ["-mavx2"],
-        "core/avx_vnni": ["-mavx2", "-mavxvnni"],
-        "core/avx512_vnni": ["-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq", "-mavx512vnni"],
+        "core/avx2": _AVX2,
+        "core/avx_vnni": _AVX2 + ["-mavxvnni"],
+        "core/avx512": _AVX512,
+        "core/avx512_vnni": _AVX512 + ["-mavx512vnni"],
     },
     "aarch64": {
         "core/neon_dot": ["-march=armv8.2-a+dotprod"],

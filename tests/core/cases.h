@@ -2,6 +2,7 @@
 #ifndef TESTS_CORE_CASES_H_
 #define TESTS_CORE_CASES_H_
 
+#include <cfloat>
 #include <cmath>
 #include <cstring>
 #include <initializer_list>
@@ -182,6 +183,100 @@ struct ConvCase : Case {
     epilogue = MakeEpilogue(shape.outputs, count(),
                             8000 * std::sqrt(1.0f * shape.height * shape.width * shape.inputs));
     if (Chance(20)) epilogue.type = Type::kInt32;
+  }
+};
+
+// Floats with a few large channels and, now and then, rows that are zero, tiny, huge or not finite.
+inline float* HardRows(Case& c, int64_t rows, int64_t channels) {
+  float* const x = c.Floats(rows * channels, c.Chance(30) ? 0 : -4, 4);
+  const int64_t loud = c.Int(0, channels - 1);
+  for (float* row = x; row < x + rows * channels; row += channels) {
+    row[loud] *= 20;
+    const float factors[] = {0, 1e-41f, 1e-30f, 4e36f, -1};
+    const float factor = c.Chance(10) ? factors[c.Int(0, 4)] : 1;
+    for (int64_t i = 0; i < channels; ++i) row[i] *= factor;
+    if (c.Chance(2)) row[c.Int(0, channels - 1)] = c.Chance(50) ? NAN : -INFINITY;
+  }
+  return x;
+}
+
+struct DynamicCase : Case {
+  explicit DynamicCase(uint32_t seed) : Case(seed) {
+    shape.inputs = Chance(10) ? Int(500, 1100) : Channels();
+    shape.outputs = Channels();
+    x.rows = Chance(20) ? 1 : Int(2, Chance(20) ? 130 : 30);
+    x.data = HardRows(*this, x.rows, shape.inputs);
+    x.scale = Parameter(shape.inputs, 0.5, 2);
+    x.bias = Chance(50) ? Parameter(shape.inputs, -1, 9) : PerChannel{Floats(1, 0, 0), 0};
+    weights = Weights(shape);
+    epilogue = MakeEpilogue(shape.outputs, count(), 400 * std::sqrt(1.0f * shape.inputs));
+  }
+
+  int64_t count() const { return x.rows * shape.outputs; }
+
+  FloatRows x;
+  FilterShape shape;
+  int8_t* weights;
+  Epilogue epilogue;
+};
+
+struct NormCase : Case {
+  explicit NormCase(uint32_t seed) : Case(seed) {
+    norm.channels = Chance(5) ? 9001 : Channels();
+    norm.rows = Int(1, norm.channels > 1000 ? 3 : 200);
+    norm.scale = Parameter(norm.channels, -2, 2);
+    norm.bias = Parameter(norm.channels, -2, 2);
+    norm.epsilon = Chance(10) ? 0 : Chance(50) ? 1e-12f : 1e-3f;
+    norm.centre = Chance(70);
+    x = HardRows(*this, norm.rows, norm.channels);
+  }
+
+  int64_t count() const { return norm.rows * norm.channels; }
+
+  Normalization norm;
+  const float* x;
+};
+
+struct AttentionCase : Case {
+  explicit AttentionCase(uint32_t seed) : Case(seed) {
+    const auto length = [&] { return Chance(70) ? Int(1, 20) : OneOf({24, 48, 64}) + Int(-1, 1); };
+    const auto size = [&] { return Chance(60) ? Int(1, 20) : OneOf({32, 48, 64, 65}); };
+    a.batch = Int(1, 2);
+    a.heads = Int(1, 3);
+    a.queries = length();
+    a.keys = Chance(2) ? 0 : length();
+    a.query = MakeTokens(a.queries, size());
+    a.key = MakeTokens(a.keys, a.query.size);
+    a.value = MakeTokens(a.keys, size());
+    a.scale = Chance(10) ? 30 : Real(-1, 1);
+    if (Chance(25)) return;
+    const int64_t sizes[] = {a.batch, a.heads, a.queries, a.keys};
+    for (int axis = 3; axis >= 0; --axis) {
+      if (Chance(axis == 3 ? 85 : 50)) {
+        a.bias_strides[axis] = std::exchange(bias_count, bias_count * sizes[axis]);
+      }
+    }
+    float* const bias = Floats(bias_count, -3, 3);
+    const float masks[] = {-INFINITY, -INFINITY, -1e9f, -FLT_MAX};
+    const float mask = masks[Int(0, 3)];
+    const int percent = OneOf({0, 30, 90});
+    for (int64_t i = 0; i < bias_count; ++i) bias[i] = Chance(percent) ? mask : bias[i];
+    if (bias_count && Chance(5)) bias[Int(0, bias_count - 1)] = Chance(50) ? NAN : INFINITY;
+    a.bias = bias;
+  }
+
+  int64_t count() const { return a.batch * a.queries * a.heads * a.value.size; }
+
+  Attention a;
+  int64_t bias_count = 1;
+
+ private:
+  // The last head ends its buffer.
+  Tokens MakeTokens(int64_t count, int64_t size) {
+    const int64_t start = count ? OneOf({0, 0, 1, 32}) : 0, stride = start + a.heads * size;
+    const int64_t batch = Chance(10) ? 1 : a.batch;
+    return {Floats(batch * count * stride, -2, 2) + start, size, batch > 1 ? count * stride : 0,
+            stride};
   }
 };
 

@@ -7,6 +7,7 @@
 
 #include "tests/core/cases.h"
 #include "tests/core/test_pool.h"
+#include "tf_ops/core/attention.h"
 #include "tf_ops/core/conv.h"
 #include "tf_ops/core/dispatch.h"
 #include "tf_ops/core/elementwise.h"
@@ -172,6 +173,38 @@ void CheckUnary(uint32_t seed) {
       [&](auto& family, auto& pool, auto* out) { Lookup(family, pool, count, codes, table, out); });
 }
 
+void CheckDynamicMatMul(uint32_t seed) {
+  const DynamicCase c(seed);
+  const auto by = [&](Method method) {
+    return [&c, method](const Family& family, const Pool& pool, uint8_t* out) {
+      const Filter filter(family, c.shape, c.weights);
+      if (!Handles(method, {}, filter)) return false;
+      DynamicMatMul(method, pool, c.x, filter, c.epilogue, out);
+      return true;
+    };
+  };
+  Check(seed, c.epilogue.type, c.count(),
+        [&](uint8_t* out) { reference::DynamicMatMul(c.x, c.shape, c.weights, c.epilogue, out); },
+        {{"dynamic", by(Method::kDirect)}, {"dynamic chained", by(Method::kChained)}});
+}
+
+void CheckFloatOps(uint32_t seed) {
+  const NormCase n(seed);
+  Check(
+      "layer norm", seed, Type::kFloat, n.count(),
+      [&](void* out) { reference::Normalize(n.norm, n.x, static_cast<float*>(out)); },
+      [&](auto& family, auto& pool, void* out) {
+        Normalize(family, pool, n.norm, n.x, static_cast<float*>(out));
+      });
+  const AttentionCase c(seed);
+  Check(
+      "attention", seed, Type::kFloat, c.count(),
+      [&](void* out) { reference::Attend(c.a, static_cast<float*>(out)); },
+      [&](auto& family, auto& pool, void* out) {
+        Attend(family, pool, c.a, static_cast<float*>(out));
+      });
+}
+
 // Several callers share a pool and a filter that none has used yet.
 void CheckOverlappingCalls(uint32_t seed) {
   const ConvCase c(seed);
@@ -214,7 +247,7 @@ int main(int argc, char** argv) {
   using namespace octet;
   using namespace octet::test;
 #if defined(__x86_64__)
-  const auto built = {&kPortable, &kAvx2, &kAvxVnni, &kAvx512Vnni};
+  const auto built = {&kPortable, &kAvx2, &kAvx512, &kAvxVnni, &kAvx512Vnni};
 #else
   const auto built = {&kPortable, &kNeonDot, &kNeonI8mm};
 #endif
@@ -229,6 +262,8 @@ int main(int argc, char** argv) {
     CheckPooling(seed);
     CheckBinary(seed);
     CheckUnary(seed);
+    CheckDynamicMatMul(seed);
+    CheckFloatOps(seed);
     CheckEachTaskRunsOnce(seed);
     if (seed < cases / 10) CheckOverlappingCalls(seed);
   }

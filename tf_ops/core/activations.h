@@ -36,16 +36,29 @@ OCTET_INLINE F Clamp(F v, F low, F high) {
   return high < v ? high : v;
 }
 
-// 1 / (1 + 2^t) with t = -v log2(e), split into a whole power and a polynomial on [-0.5, 0.5].
+constexpr float kLog2E = 1.44269504f;
+
+// 2^t for t in [-100, 100], split into a whole power and a polynomial on [-0.5, 0.5].
 template <class F, class U>
-OCTET_INLINE F Sigmoid(F v) {
-  const F t = Clamp(v * -1.44269504f, F{} - 100.0f, F{} + 100.0f);
+OCTET_INLINE F Exp2(F t) {
   const F shifted = t + kRoundingShift;
   const F f = t - (shifted - kRoundingShift);
   const F fraction =
       (((f * 0.00959272031f + 0.0558990426f) * f + 0.240238085f) * f + 0.693124712f) * f + 1.0f;
   const F whole = BitCast<F>((BitCast<U>(shifted) + 127u) << 23);
-  return 1.0f / (fraction * whole + 1.0f);
+  return fraction * whole;
+}
+
+template <class F, class U>
+OCTET_INLINE F Sigmoid(F v) {
+  return 1.0f / (Exp2<F, U>(Clamp(v * -kLog2E, F{} - 100.0f, F{} + 100.0f)) + 1.0f);
+}
+
+// e^v for v <= 0. Results under 2^-60 are 0, so that a masked key adds nothing at all.
+template <class F, class U>
+OCTET_INLINE F SoftmaxWeight(F v) {
+  const F t = v * kLog2E;
+  return t < F{} - 60.0f ? F{} : Exp2<F, U>(t);
 }
 
 template <class F>

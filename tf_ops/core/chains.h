@@ -1,4 +1,4 @@
-// Exact products of bytes on AVX2.
+// Exact products of bytes on x86 without VNNI.
 //
 // vpmaddubsw does twice the products of vpmaddwd, but saturates the sum of each pair to int16.
 // Whether that can happen depends on the weights alone, so packing can rule it out:

@@ -33,6 +33,12 @@ double WinogradCycles(const Window& w, const Filter& filter, int side) {
   return Cycles(tiles * (weights / family.word_gemm.macs_per_cycle + transforms), 2 * weights);
 }
 
+Method DirectMethod(int64_t rows, const Filter& filter) {
+  // Chained weights are half as large again, so they need enough rows to share them.
+  constexpr int64_t kFewestChainedRows = 12;
+  return rows >= kFewestChainedRows && filter.chains_pay() ? Method::kChained : Method::kDirect;
+}
+
 }  // namespace
 
 bool Handles(Method method, const Window& window, const Filter& filter) {
@@ -54,11 +60,7 @@ Method FastestMethod(const Window& window, const Filter& filter) {
       least = cycles;
     }
   }
-  // Chained weights are half as large again, so they need enough rows to share them.
-  constexpr int64_t kFewestChainedRows = 12;
-  const bool chained =
-      best == Method::kDirect && OutputPixels(window) >= kFewestChainedRows && filter.chains_pay();
-  return chained ? Method::kChained : best;
+  return best == Method::kDirect ? DirectMethod(OutputPixels(window), filter) : best;
 }
 
 void Convolve(const Pool& pool, const Window& window, const Operand& x, const Filter& filter,
@@ -75,6 +77,17 @@ void Convolve(Method method, const Pool& pool, const Window& window, const Opera
   }
   if (method == Method::kDepthwise) return filter.depthwise().Run(pool, window, x, to);
   filter.winograd(Side(method)).Run(pool, window, x, to);
+}
+
+bool DynamicMatMul(const Pool& pool, const FloatRows& x, const Filter& filter,
+                   const Epilogue& epilogue, void* out) {
+  return DynamicMatMul(DirectMethod(x.rows, filter), pool, x, filter, epilogue, out);
+}
+
+bool DynamicMatMul(Method method, const Pool& pool, const FloatRows& x, const Filter& filter,
+                   const Epilogue& epilogue, void* out) {
+  const Destination to{&epilogue, out, filter.weights().shape.outputs};
+  return x.rows == 0 || filter.direct(method == Method::kChained).Run(pool, x, to);
 }
 
 }  // namespace octet

@@ -21,6 +21,13 @@ void Convolve(const Pool& pool, const Window& window, const Operand& x, const Fi
 void Convolve(Method method, const Pool& pool, const Window& window, const Operand& x,
               const Filter& filter, const Epilogue& epilogue, void* out);
 
+// Quantizes each row of `x` by itself and multiplies it by a 1 x 1 filter. Returns false if some
+// row is not finite. The method is kDirect or kChained. Throws std::bad_alloc.
+bool DynamicMatMul(const Pool& pool, const FloatRows& x, const Filter& filter,
+                   const Epilogue& epilogue, void* out);
+bool DynamicMatMul(Method method, const Pool& pool, const FloatRows& x, const Filter& filter,
+                   const Epilogue& epilogue, void* out);
+
 }  // namespace octet
 
 #endif  // TF_OPS_CORE_CONV_H_

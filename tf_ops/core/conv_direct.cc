@@ -1,5 +1,8 @@
 #include "tf_ops/core/conv_direct.h"
 
+#include <atomic>
+#include <cmath>
+
 #include "tf_ops/core/block.h"
 #include "tf_ops/core/chains.h"
 #include "tf_ops/core/task_count.h"
@@ -117,58 +120,128 @@ DirectConv::DirectConv(const Family& family, const Weights& weights, bool chaine
   std::copy(bytes.begin(), bytes.end(), packed_.data());
 }
 
+// One task's outputs.
+struct DirectConv::Part {
+  int64_t patches;  // the same for tasks that read the same inputs
+  int64_t pixel, rows;
+  int64_t group, first;  // the first channel within the group
+  int64_t channel, channels;
+};
+
+// How a layer is cut into tasks. Their scratch holds the sums, the patches with room for the
+// gather's overrun, and a widened panel.
+struct DirectConv::Layout {
+  Layout(const DirectConv& conv, const Pool& pool, int64_t pixels, bool gathers)
+      : pixels(pixels), groups(conv.matrices_.groups), outputs(conv.matrices_.panels.channels()) {
+    const Gemm& gemm = conv.gemm_;
+    const Panels& panels = conv.matrices_.panels;
+    const int64_t wanted = WantedTasks(pool, 1.0 * pixels * groups * panels.size());
+    cut = CutTasks(gemm, panels, pixels, DivideUp(wanted, groups));
+    chunks = DivideUp(outputs, cut.channels);
+    tasks = DivideUp(pixels, cut.rows) * groups * chunks;
+    stride = SpreadStride(panels.depth() * SizeOf(gemm.input));
+    rows_at = cut.rows * kChunk * sizeof(int32_t);
+    panel_at = rows_at + (gathers ? cut.rows * stride + 2 * kCacheLine : 0);
+    bytes = RoundUp(panel_at + (gemm.input == Input::kWords ? 2 * panels.size(0) : 0), kCacheLine);
+  }
+
+  Part part(int64_t task) const {
+    const int64_t patches = task / chunks, group = patches % groups;
+    const int64_t pixel = patches / groups * cut.rows, first = task % chunks * cut.channels;
+    return {patches,
+            pixel,
+            std::min(cut.rows, pixels - pixel),
+            group,
+            first,
+            group * outputs + first,
+            std::min(cut.channels, outputs - first)};
+  }
+
+  const int64_t pixels, groups, outputs;
+  TaskShape cut;
+  int64_t chunks, tasks, stride, rows_at, panel_at, bytes;
+};
+
+void DirectConv::Multiply(const Layout& layout, const Part& part, const uint8_t* a, int64_t stride,
+                          int zero_point, uint8_t* scratch) const {
+  const Panels& panels = matrices_.panels;
+  alignas(kCacheLine) int32_t start[kChunk] = {};
+  if (const int offset = OffsetOf(gemm_.input) - zero_point) {
+    const int32_t* const weight_sums = &matrices_.weights.sums[part.channel];
+    for (int64_t n = 0; n < part.channels; ++n) start[n] = offset * weight_sums[n];
+  }
+  auto* const sums = reinterpret_cast<int32_t*>(scratch);
+  int64_t panel = part.group * matrices_.panels_per_group + part.first / panels.width();
+  for (int64_t n = 0; n < part.channels; n += panels.width(), ++panel) {
+    const int64_t next = panel + 1 < matrices_.panel_count() ? panel + 1 : 0;
+    gemm_.multiply({a, stride, part.rows, packed_.data() + starts_[panel], panels.steps(),
+                    panels.vectors(part.first + n), start + n, sums + n, kChunk,
+                    packed_.data() + starts_[next], starts_[next + 1] - starts_[next],
+                    scratch + layout.panel_at});
+  }
+}
+
 void DirectConv::Run(const Pool& pool, const Window& image_window, const Operand& x,
                      const Destination& to) const {
-  const Gemm& gemm = gemm_;
-  const Panels& panels = matrices_.panels;
-  const int64_t groups = matrices_.groups, inputs = matrices_.inputs;
-  const int64_t pixels = OutputPixels(image_window), outputs = panels.channels();
+  const int64_t pixels = OutputPixels(image_window), inputs = matrices_.inputs;
   const bool pointwise = IsPointwise(image_window);
   const Window window = pointwise ? MatrixWindow(pixels, image_window.channels) : image_window;
-  const bool in_place = pointwise && gemm.input == Input::kBytes && inputs == panels.depth();
+  const bool in_place =
+      pointwise && gemm_.input == Input::kBytes && inputs == matrices_.panels.depth();
   const auto* const codes = static_cast<const uint8_t*>(x.data);
+  const Layout layout(*this, pool, pixels, !in_place);
+  const int64_t stride = in_place ? window.channels : layout.stride;
 
-  const int64_t row_bytes = panels.depth() * SizeOf(gemm.input);
-  const int64_t stride = in_place ? window.channels : SpreadStride(row_bytes);
-  const int64_t wanted = WantedTasks(pool, 1.0 * pixels * groups * panels.size());
-  const TaskShape cut = CutTasks(gemm, panels, pixels, DivideUp(wanted, groups));
-  const int64_t block_rows = cut.rows, chunk = cut.channels;
-  const int64_t blocks = DivideUp(pixels, block_rows), chunks = DivideUp(outputs, chunk);
-
-  // Scratch: the sums, the patches with room for the gather's overrun, and a widened panel.
-  const int64_t rows_at = block_rows * kChunk * sizeof(int32_t);
-  const int64_t panel_at = rows_at + (in_place ? 0 : block_rows * stride + 2 * kCacheLine);
-  const int64_t scratch_bytes = panel_at + (gemm.input == Input::kWords ? 2 * panels.size(0) : 0);
-
-  ParallelFor(pool, blocks * groups * chunks, scratch_bytes, [&](int64_t task, Scratch& scratch) {
-    const int64_t patches = task / chunks, group = patches % groups;
-    const int64_t pixel = patches / groups * block_rows, first = task % chunks * chunk;
-    const int64_t rows = std::min(block_rows, pixels - pixel);
-    const int64_t channel = group * outputs + first, channels = std::min(chunk, outputs - first);
-    const uint8_t* a = in_place ? codes + pixel * stride + group * inputs : scratch.data + rows_at;
-    if (!in_place && scratch.holds != patches) {
-      gemm.gather({&window, codes, static_cast<uint8_t>(x.zero_point), pixel, rows, group * inputs,
-                   inputs, scratch.data + rows_at, stride});
-      scratch.holds = patches;
+  ParallelFor(pool, layout.tasks, layout.bytes, [&](int64_t task, Scratch& scratch) {
+    const Part p = layout.part(task);
+    uint8_t* const patches = scratch.data + layout.rows_at;
+    if (!in_place && scratch.holds != p.patches) {
+      gemm_.gather({&window, codes, static_cast<uint8_t>(x.zero_point), p.pixel, p.rows,
+                    p.group * inputs, inputs, patches, stride});
+      scratch.holds = p.patches;
     }
-
-    alignas(kCacheLine) int32_t start[kChunk] = {};
-    if (const int offset = OffsetOf(gemm.input) - x.zero_point) {
-      for (int64_t n = 0; n < channels; ++n)
-        start[n] = offset * matrices_.weights.sums[channel + n];
-    }
-    auto* const sums = reinterpret_cast<int32_t*>(scratch.data);
-    int64_t panel = group * matrices_.panels_per_group + first / panels.width();
-    for (int64_t n = 0; n < channels; n += panels.width(), ++panel) {
-      const int64_t next = panel + 1 < matrices_.panel_count() ? panel + 1 : 0;
-      gemm.multiply({a, stride, rows, packed_.data() + starts_[panel], panels.steps(),
-                     panels.vectors(first + n), start + n, sums + n, kChunk,
-                     packed_.data() + starts_[next], starts_[next + 1] - starts_[next],
-                     scratch.data + panel_at});
-    }
-    family_.finish(*to.epilogue,
-                   BlockAt(to, {sums, Type::kInt32}, kChunk, pixel, rows, channel, channels));
+    const uint8_t* const a = in_place ? codes + p.pixel * stride + p.group * inputs : patches;
+    Multiply(layout, p, a, stride, x.zero_point, scratch.data);
+    family_.finish(*to.epilogue, BlockAt(to, {scratch.data, Type::kInt32}, kChunk, p.pixel, p.rows,
+                                         p.channel, p.channels));
   });
+}
+
+bool DirectConv::Run(const Pool& pool, const FloatRows& x, const Destination& to) const {
+  const int64_t depth = matrices_.inputs;
+  const Layout layout(*this, pool, x.rows, true);
+  // More scratch: one row of floats, the encodings, and codes that have yet to change their form.
+  const bool gathers = gemm_.input != Input::kBytes;
+  const int64_t encodings_at = layout.bytes + RoundUp(depth * sizeof(float), kCacheLine);
+  const int64_t codes_at = encodings_at + layout.cut.rows * sizeof(RowEncoding);
+  const int64_t bytes = codes_at + (gathers ? layout.cut.rows * depth + kCacheLine : 0);
+
+  std::atomic<bool> finite{true};
+  ParallelFor(pool, layout.tasks, bytes, [&](int64_t task, Scratch& scratch) {
+    const Part p = layout.part(task);
+    uint8_t* const a = scratch.data + layout.rows_at;
+    auto* const encodings = reinterpret_cast<RowEncoding*>(scratch.data + encodings_at);
+    if (scratch.holds != p.patches) {
+      uint8_t* const codes = gathers ? scratch.data + codes_at : a;
+      family_.quantize_rows({{x.data + p.pixel * depth, p.rows, x.scale, x.bias},
+                             depth,
+                             reinterpret_cast<float*>(scratch.data + layout.bytes),
+                             codes,
+                             gathers ? depth : layout.stride,
+                             encodings});
+      const Window window = MatrixWindow(p.rows, depth);
+      if (gathers) gemm_.gather({&window, codes, 0, 0, p.rows, 0, depth, a, layout.stride});
+      const auto is_nan = [](const RowEncoding& e) { return std::isnan(e.step); };
+      if (std::any_of(encodings, encodings + p.rows, is_nan)) finite = false;
+      scratch.holds = p.patches;
+    }
+    Multiply(layout, p, a, layout.stride, 0, scratch.data);
+    family_.scale_rows({reinterpret_cast<int32_t*>(scratch.data), kChunk, p.rows, p.channels,
+                        &matrices_.weights.sums[p.channel], encodings});
+    family_.finish(*to.epilogue, BlockAt(to, {scratch.data, Type::kFloat}, kChunk, p.pixel, p.rows,
+                                         p.channel, p.channels));
+  });
+  return finite;
 }
 
 }  // namespace octet

@@ -16,7 +16,17 @@ class DirectConv {
 
   void Run(const Pool& pool, const Window& window, const Operand& x, const Destination& to) const;
 
+  // For a matrix. Returns false if some row's results are NaN.
+  bool Run(const Pool& pool, const FloatRows& x, const Destination& to) const;
+
  private:
+  struct Layout;
+  struct Part;
+
+  // Leaves in the scratch the sums of `a`'s rows, whose codes have this zero point.
+  void Multiply(const Layout& layout, const Part& part, const uint8_t* a, int64_t stride,
+                int zero_point, uint8_t* scratch) const;
+
   // The filter as one matrix for each group. Groups too narrow to fill a vector are multiplied
   // `merged` at a time, with zeros between them.
   struct Matrices {

@@ -48,17 +48,16 @@ std::vector<const Family*> SupportedFamilies() {
 #if defined(__x86_64__)
   // __builtin_cpu_supports also checks that the operating system saves the wide registers.
   __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2")) return families;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return families;
   families.push_back(&kAvx2);
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
+  if (avx512) families.push_back(&kAvx512);
   unsigned eax = 0, ebx, ecx, edx;
   if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI)) {
     families.push_back(&kAvxVnni);
   }
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vnni")) {
-    families.push_back(&kAvx512Vnni);
-  }
+  if (avx512 && __builtin_cpu_supports("avx512vnni")) families.push_back(&kAvx512Vnni);
 #else
   if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return families;
   families.push_back(&kNeonDot);

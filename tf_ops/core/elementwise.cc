@@ -179,4 +179,15 @@ void Lookup(const Family& family, const Pool& pool, int64_t count, const uint8_t
   });
 }
 
+void Normalize(const Family& family, const Pool& pool, const Normalization& norm, const float* x,
+               float* out) {
+  const int64_t rows = std::max<int64_t>(kSpan / norm.channels, 1);
+  ParallelFor(pool, DivideUp(norm.rows, rows), 0, [&](int64_t task, Scratch&) {
+    Normalization part = norm;
+    part.rows = std::min(rows, norm.rows - task * rows);
+    const int64_t at = task * rows * norm.channels;
+    family.normalize(part, x + at, out + at);
+  });
+}
+
 }  // namespace octet

@@ -1,4 +1,4 @@
-// The ops that map elements to elements, on the CPU. All may throw std::bad_alloc.
+// The ops that map elements or rows to their like, on the CPU. All may throw std::bad_alloc.
 // `count` is a multiple of `channels`.
 #ifndef TF_OPS_CORE_ELEMENTWISE_H_
 #define TF_OPS_CORE_ELEMENTWISE_H_
@@ -25,6 +25,9 @@ void Dequantize(const Family& family, const Pool& pool, int64_t count, int64_t c
 
 void Lookup(const Family& family, const Pool& pool, int64_t count, const uint8_t* x,
             const uint8_t* table, uint8_t* out);
+
+void Normalize(const Family& family, const Pool& pool, const Normalization& norm, const float* x,
+               float* out);
 
 }  // namespace octet
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "tf_ops/core/row_math.h"
 #include "tf_ops/core/types.h"
 
 namespace octet {
@@ -142,12 +143,49 @@ struct Patch {
   int64_t channels;
 };
 
+// Quantizes each row of `x` with an encoding of its own. A row of codes may be overrun by 16.
+struct QuantizeRowsArgs {
+  FloatRows x;
+  int64_t channels;
+  float* stage;  // room for a row, and 16 more
+  uint8_t* codes;
+  int64_t code_stride;
+  RowEncoding* encodings;
+};
+
+// Turns each int32 sum of raw codes into the float `t` of its row's encoding, in place.
+struct ScaleRowsArgs {
+  int32_t* sums;
+  int64_t stride, rows, channels;
+  const int32_t* weight_sums;
+  const RowEncoding* encodings;
+};
+
+// Attention works on up to this many vectors of queries or of values' channels at once, and on
+// rows in multiples of kAttentionRows.
+constexpr int kAttentionVectors = 3, kAttentionRows = 8;
+
+// Up to `width` = kAttentionVectors * lanes queries of one head. `keys` is padded with zeros to a
+// multiple of kAttentionRows, and each row of `values` to whole vectors.
+struct AttentionArgs {
+  const Attention* attention;
+  int64_t queries;
+  const float* query;   // the first, in the input
+  const float* bias;    // likewise, or null
+  const float* keys;    // [key][size]
+  const float* values;  // [key][value_stride]
+  int64_t value_stride;
+  float* columns;  // [size][width], for the queries transposed
+  float* scores;   // [key][width]
+  float* out;
+};
+
 struct Family {
   const char* name = nullptr;
   int lanes = 0;  // 32-bit lanes in a vector
 
   Gemm gemm;
-  Gemm chained_gemm;  // AVX2 only: faster on most trained weights (see chains.h)
+  Gemm chained_gemm;  // x86 without VNNI: faster on most trained weights (see chains.h)
   Depthwise depthwise;
 
   // Absent where products of int16 are too slow for Winograd to pay.
@@ -160,10 +198,15 @@ struct Family {
   void (*multiply)(int64_t count, const Operand& x, const Operand& y, float* out) = nullptr;
   void (*lookup)(int64_t count, const uint8_t* x, const uint8_t* table, uint8_t* out) = nullptr;
   bool (*has_nan)(int64_t count, const float* x) = nullptr;
+
+  void (*quantize_rows)(const QuantizeRowsArgs&) = nullptr;
+  void (*scale_rows)(const ScaleRowsArgs&) = nullptr;
+  void (*normalize)(const Normalization&, const float* x, float* out) = nullptr;
+  void (*attend)(const AttentionArgs&) = nullptr;
 };
 
 // Each is defined in its own folder, and may run only on a CPU that has its instructions.
-extern const Family kPortable, kAvx2, kAvxVnni, kAvx512Vnni, kNeonDot, kNeonI8mm;
+extern const Family kPortable, kAvx2, kAvx512, kAvxVnni, kAvx512Vnni, kNeonDot, kNeonI8mm;
 
 // The best family for this CPU, or the one that TF_OCTET_ISA names. If that name is bad, this is
 // the portable one and FamilyError() gives the message, which callers report instead of running.

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "tf_ops/core/activations.h"
 #include "tf_ops/core/float_mode.h"
+#include "tf_ops/core/row_math.h"
 
 namespace octet::reference {
 namespace {
@@ -73,6 +75,19 @@ void ForEachPair(const Broadcast& shape, Visit visit) {
     }
     visit(i, i % shape.dims[shape.rank - 1], x, y);
   }
+}
+
+// The mean of term(c) over a row.
+template <class Term>
+float RowMean(int64_t channels, Term term) {
+  float sums[kPartialSums] = {};
+  for (int64_t c = 0; c < channels; ++c) sums[c % kPartialSums] += term(c);
+  return JoinPartialSums(sums) / static_cast<float>(channels);
+}
+
+const float* Head(const Tokens& tokens, int64_t batch, int64_t token, int64_t head) {
+  return tokens.data + batch * tokens.batch_stride + token * tokens.token_stride +
+         head * tokens.size;
 }
 
 }  // namespace
@@ -152,6 +167,71 @@ void Dequantize(int64_t count, int64_t channels, const Operand& x, PerChannel st
 
 void Lookup(int64_t count, const uint8_t* x, const uint8_t* table, uint8_t* out) {
   for (int64_t i = 0; i < count; ++i) out[i] = table[x[i]];
+}
+
+void DynamicMatMul(const FloatRows& x, const FilterShape& shape, const int8_t* weights,
+                   const Epilogue& epilogue, void* out) {
+  const IeeeFloatMode mode;
+  std::vector<float> y(shape.inputs);
+  std::vector<int> codes(shape.inputs);
+  for (int64_t row = 0; row < x.rows; ++row) {
+    float low = 0, high = 0;
+    bool has_nan = false;
+    for (int64_t k = 0; k < shape.inputs; ++k) {
+      y[k] = x.data[row * shape.inputs + k] * At(x.scale, k) + At(x.bias, k);
+      low = std::min(low, y[k]);
+      high = std::max(high, y[k]);
+      has_nan |= std::isnan(y[k]);
+    }
+    const RowEncoding e = EncodeRow(low, high, has_nan);
+    for (int64_t k = 0; k < shape.inputs; ++k) {
+      codes[k] = std::isnan(e.step) ? 0 : Code(y[k] * e.inverse, e.zero_point) - e.zero_point;
+    }
+    for (int64_t c = 0, i = row * shape.outputs; c < shape.outputs; ++c, ++i) {
+      int32_t sum = 0;
+      for (int64_t k = 0; k < shape.inputs; ++k) sum += codes[k] * weights[k * shape.outputs + c];
+      Finish(epilogue, static_cast<float>(sum) * e.step, c, i, i, out);
+    }
+  }
+}
+
+void Normalize(const Normalization& norm, const float* x, float* out) {
+  const IeeeFloatMode mode;
+  const int64_t n = norm.channels;
+  for (int64_t row = 0; row < norm.rows; ++row, x += n, out += n) {
+    const float mean = norm.centre ? RowMean(n, [&](int64_t c) { return x[c]; }) : 0.0f;
+    const float variance = RowMean(n, [&](int64_t c) { return (x[c] - mean) * (x[c] - mean); });
+    const float inverse = 1.0f / std::sqrt(variance + norm.epsilon);
+    for (int64_t c = 0; c < n; ++c) {
+      out[c] = (x[c] - mean) * inverse * At(norm.scale, c) + At(norm.bias, c);
+    }
+  }
+}
+
+void Attend(const Attention& a, float* out) {
+  const IeeeFloatMode mode;
+  std::vector<float> weights(a.keys);
+  for (int64_t row = 0; row < a.batch * a.queries * a.heads; ++row) {
+    const int64_t h = row % a.heads, i = row / a.heads % a.queries, b = row / a.heads / a.queries;
+    float top = -FLT_MAX, total = 0;
+    for (int64_t j = 0; j < a.keys; ++j) {
+      const float *query = Head(a.query, b, i, h), *key = Head(a.key, b, j, h);
+      float dot = 0;
+      for (int64_t d = 0; d < a.key.size; ++d) dot = std::fma(query[d], key[d], dot);
+      const int64_t* const s = a.bias_strides;
+      weights[j] = dot * a.scale + (a.bias ? a.bias[b * s[0] + h * s[1] + i * s[2] + j * s[3]] : 0);
+      top = std::max(top, weights[j]);
+    }
+    for (float& weight : weights) total += weight = SoftmaxWeight<float, uint32_t>(weight - top);
+    const float inverse = total == 0 ? 0.0f : 1.0f / total;
+    for (int64_t d = 0; d < a.value.size; ++d) {
+      float sum = 0;
+      for (int64_t j = 0; j < a.keys; ++j) {
+        sum = std::fma(weights[j], Head(a.value, b, j, h)[d], sum);
+      }
+      *out++ = sum * inverse;
+    }
+  }
 }
 
 }  // namespace octet::reference

@@ -29,6 +29,13 @@ void Dequantize(int64_t count, int64_t channels, const Operand& x, PerChannel st
 
 void Lookup(int64_t count, const uint8_t* x, const uint8_t* table, uint8_t* out);
 
+void DynamicMatMul(const FloatRows& x, const FilterShape& shape, const int8_t* weights,
+                   const Epilogue& epilogue, void* out);
+
+void Normalize(const Normalization& norm, const float* x, float* out);
+
+void Attend(const Attention& attention, float* out);
+
 }  // namespace octet::reference
 
 #endif  // TF_OPS_CORE_REFERENCE_H_

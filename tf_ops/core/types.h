@@ -97,6 +97,37 @@ struct Broadcast {
   int64_t y_strides[kMaxRank] = {};
 };
 
+// A matrix of floats whose rows are quantized one by one, as x * scale + bias.
+struct FloatRows {
+  const float* data = nullptr;
+  int64_t rows = 0;
+  PerChannel scale, bias;
+};
+
+// Normalizes each row. Without `centre`, the mean counts as 0.
+struct Normalization {
+  int64_t rows = 0, channels = 1;
+  PerChannel scale, bias;
+  float epsilon = 0;
+  bool centre = true;
+};
+
+// Attention's queries, keys or values. A token's heads lie side by side, `size` floats each.
+struct Tokens {
+  const float* data = nullptr;
+  int64_t size = 1;
+  int64_t batch_stride = 0, token_stride = 0;
+};
+
+// The output is [batch, queries, heads * value.size]. Queries and keys have the same `size`.
+struct Attention {
+  int64_t batch = 1, heads = 1, queries = 1, keys = 1;
+  Tokens query, key, value;
+  float scale = 1;
+  const float* bias = nullptr;   // absent when null
+  int64_t bias_strides[4] = {};  // for batch, head, query and key; 0 along a broadcast axis
+};
+
 }  // namespace octet
 
 #endif  // TF_OPS_CORE_TYPES_H_

@@ -1,8 +1,10 @@
 // Runs the model ops on the CPU core.
+#include "tf_ops/core/attention.h"
 #include "tf_ops/core/conv.h"
 #include "tf_ops/core/elementwise.h"
 #include "tf_ops/core/pooling.h"
 #include "tf_ops/kernels/model_kernels.h"
+#include "tf_ops/kernels/transformer_kernels.h"
 
 namespace octet {
 namespace {
@@ -76,9 +78,28 @@ struct Cpu {
     octet::Lookup(ActiveFamily(), TfPool(context), count, x, table, out);
     return absl::OkStatus();
   }
+
+  static absl::Status DynamicMatMul(OpKernelContext* context, const FloatRows& x,
+                                    const Filter& filter, const Epilogue& epilogue, void* out) {
+    const bool finite = octet::DynamicMatMul(TfPool(context), x, filter, epilogue, out);
+    if (finite || epilogue.type == Type::kFloat) return absl::OkStatus();
+    return Invalid("x * input_scale + input_bias holds NaN or infinity, which has no int8 form");
+  }
+
+  static absl::Status Normalize(OpKernelContext* context, const Normalization& norm, const float* x,
+                                float* out) {
+    octet::Normalize(ActiveFamily(), TfPool(context), norm, x, out);
+    return absl::OkStatus();
+  }
+
+  static absl::Status Attend(OpKernelContext* context, const Attention& attention, float* out) {
+    octet::Attend(ActiveFamily(), TfPool(context), attention, out);
+    return absl::OkStatus();
+  }
 };
 
 OCTET_REGISTER_MODEL_KERNELS(tensorflow::DEVICE_CPU, Cpu);
+OCTET_REGISTER_TRANSFORMER_KERNELS(tensorflow::DEVICE_CPU, Cpu);
 
 }  // namespace
 }  // namespace octet

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <map>
 
+#include "absl/strings/str_join.h"
+
 namespace octet {
 namespace {
 
@@ -126,7 +128,10 @@ absl::StatusOr<FilterShape> ReadFilterShape(const Tensor& filter, int64_t channe
   return shape;
 }
 
-absl::StatusOr<FilterShape> ReadMatrixShape(const Tensor& weights, int64_t depth) {
+absl::StatusOr<FilterShape> ReadMatrixShape(const Tensor& x, const Tensor& weights,
+                                            TensorShape* output) {
+  if (x.dims() == 0) return Invalid("x must have at least one axis");
+  const int64_t depth = Channels(x.shape());
   TF_RETURN_IF_ERROR(CheckWeights(weights, "weights", 2));
   if (weights.dim_size(0) != depth) {
     return Invalid("the last axis of x has size ", depth, ", but weights has shape ",
@@ -134,6 +139,8 @@ absl::StatusOr<FilterShape> ReadMatrixShape(const Tensor& weights, int64_t depth
   }
   const FilterShape shape{1, 1, depth, weights.dim_size(1)};
   TF_RETURN_IF_ERROR(CheckFilterSize(shape, weights));
+  *output = x.shape();
+  TF_RETURN_IF_ERROR(output->SetDimWithStatus(x.dims() - 1, shape.outputs));
   return shape;
 }
 
@@ -180,7 +187,9 @@ absl::Status EpilogueInputs::Init(OpKernelConstruction* context, int leading) {
   attrs_.activation = found->second;
   attrs_.type = context->output_type(0) == tensorflow::DT_FLOAT ? Type::kFloat : Type::kUint8;
 
-  TF_RETURN_IF_ERROR(ReadCode(context, "input_zero_point", &input_zero_point_));
+  if (context->input_type(0) == tensorflow::DT_UINT8) {
+    TF_RETURN_IF_ERROR(ReadCode(context, "input_zero_point", &input_zero_point_));
+  }
   TF_RETURN_IF_ERROR(ReadCode(context, "residual_zero_point", &attrs_.residual.zero_point));
   TF_RETURN_IF_ERROR(ReadCode(context, "output_zero_point", &attrs_.zero_point));
   TF_RETURN_IF_ERROR(context->GetAttr("alpha", &attrs_.alpha));
@@ -220,6 +229,79 @@ absl::StatusOr<Epilogue> EpilogueInputs::Read(OpKernelContext* context, int64_t 
   TF_ASSIGN_OR_RETURN(e.activation_scale, read(3 + residuals_, "activation_scale"));
   if (residuals_) e.residual = OperandOf(*residual(context), e.residual.zero_point);
   return e;
+}
+
+absl::Status AttentionInputs::Init(OpKernelConstruction* context) {
+  TF_RETURN_IF_ERROR(context->GetAttr("heads", &attrs_.heads));
+  TF_RETURN_IF_ERROR(context->GetAttr("key_size", &attrs_.key.size));
+  TF_RETURN_IF_ERROR(context->GetAttr("value_size", &attrs_.value.size));
+  TF_RETURN_IF_ERROR(context->GetAttr("scale", &attrs_.scale));
+  TF_RETURN_IF_ERROR(context->GetAttr("starts", &starts_));
+  attrs_.query.size = attrs_.key.size;
+  if (1.0 * attrs_.heads * std::max(attrs_.key.size, attrs_.value.size) > kMaxExtent) {
+    return Invalid("heads times key_size or value_size exceeds the limit of ", kMaxExtent);
+  }
+  if (!std::isfinite(attrs_.scale)) return Invalid("scale must be finite, but is ", attrs_.scale);
+  const auto outside = [](int64_t start) { return start < 0 || start > kMaxExtent; };
+  if (starts_.size() != 3 || std::any_of(starts_.begin(), starts_.end(), outside)) {
+    return Invalid("starts must hold 3 channels from 0 to ", kMaxExtent);
+  }
+  if (context->num_inputs() > 4) return Invalid("bias must hold at most 1 tensor");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Attention> AttentionInputs::Read(OpKernelContext* context,
+                                                TensorShape* output) const {
+  Attention a = attrs_;
+  const auto join_batch = [&](int64_t size) {
+    if (a.batch == 1) a.batch = size;
+    if (size == 1 || size == a.batch) return absl::OkStatus();
+    return Invalid("batch sizes ", a.batch, " and ", size, " do not broadcast");
+  };
+  const std::pair<const char*, Tokens*> operands[] = {
+      {"query", &a.query}, {"key", &a.key}, {"value", &a.value}};
+  for (int i = 0; i < 3; ++i) {
+    const auto [name, tokens] = operands[i];
+    const Tensor& x = context->input(i);
+    TF_RETURN_IF_ERROR(CheckRank(x, name, 3));
+    const int64_t count = x.dim_size(1), channels = x.dim_size(2);
+    if (count > kMaxExtent || channels > kMaxExtent) {
+      return Invalid(name, " has shape ", x.shape().DebugString(), "; the limit is ", kMaxExtent,
+                     " tokens and channels");
+    }
+    if (const int64_t end = starts_[i] + a.heads * tokens->size; end > channels) {
+      return Invalid(name, " has ", channels, " channels, but its heads end at ", end);
+    }
+    TF_RETURN_IF_ERROR(join_batch(x.dim_size(0)));
+    if (x.NumElements()) tokens->data = static_cast<const float*>(x.data()) + starts_[i];
+    tokens->token_stride = channels;
+    tokens->batch_stride = x.dim_size(0) == 1 ? 0 : count * channels;
+  }
+  a.queries = context->input(0).dim_size(1);
+  a.keys = context->input(1).dim_size(1);
+  if (const int64_t values = context->input(2).dim_size(1); values != a.keys) {
+    return Invalid("there are ", a.keys, " keys but ", values, " values");
+  }
+  if (context->num_inputs() > 3) {
+    const Tensor& bias = context->input(3);
+    if (bias.dims() == 4) TF_RETURN_IF_ERROR(join_batch(bias.dim_size(0)));
+    const int64_t full[] = {a.batch, a.heads, a.queries, a.keys};
+    int64_t stride = 1;
+    for (int axis = 3, own = bias.dims() - 1; own >= 0; --axis, --own) {
+      const int64_t size = bias.dim_size(own);
+      if (axis < 0 || (size != 1 && size != full[axis])) {
+        return Invalid("bias has shape ", bias.shape().DebugString(),
+                       ", which does not broadcast to [", absl::StrJoin(full, ","), "]");
+      }
+      a.bias_strides[axis] = size == 1 ? 0 : stride;
+      stride *= size;
+    }
+    if (bias.NumElements()) a.bias = static_cast<const float*>(bias.data());
+  }
+  const Window window{a.batch, {}, {a.queries, a.queries}};
+  TF_RETURN_IF_ERROR(ImageShape(window, a.heads * a.value.size).status());
+  *output = TensorShape({a.batch, a.queries, a.heads * a.value.size});
+  return a;
 }
 
 }  // namespace octet

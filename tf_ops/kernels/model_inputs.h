@@ -30,7 +30,8 @@ absl::StatusOr<Window> ReadWindow(const WindowAttrs& attrs, const Tensor& x, int
 absl::StatusOr<TensorShape> ImageShape(const Window& window, int64_t channels);
 
 absl::StatusOr<FilterShape> ReadFilterShape(const Tensor& filter, int64_t channels, bool depthwise);
-absl::StatusOr<FilterShape> ReadMatrixShape(const Tensor& weights, int64_t depth);
+absl::StatusOr<FilterShape> ReadMatrixShape(const Tensor& x, const Tensor& weights,
+                                            TensorShape* output);
 
 absl::StatusOr<Broadcast> ReadBroadcast(const TensorShape& x, const TensorShape& y,
                                         TensorShape* output);
@@ -52,6 +53,18 @@ class EpilogueInputs {
  private:
   Epilogue attrs_;
   int leading_ = 0, residuals_ = 0, input_zero_point_ = 0;
+};
+
+// OctetAttention's attributes and inputs.
+class AttentionInputs {
+ public:
+  absl::Status Init(OpKernelConstruction* context);
+
+  absl::StatusOr<Attention> Read(OpKernelContext* context, TensorShape* output) const;
+
+ private:
+  Attention attrs_;
+  std::vector<int64_t> starts_;
 };
 
 }  // namespace octet

@@ -115,18 +115,29 @@ class EpilogueKernel : public Kernel {
 template <class Device>
 class WeightedKernel : public EpilogueKernel<Device> {
  protected:
-  explicit WeightedKernel(OpKernelConstruction* context) : EpilogueKernel<Device>(context, 2) {}
+  explicit WeightedKernel(OpKernelConstruction* context, int leading_inputs = 2)
+      : EpilogueKernel<Device>(context, leading_inputs) {}
 
-  absl::Status Convolve(OpKernelContext* context, const Window& window, const FilterShape& filter,
-                        const TensorShape& shape) {
+  // Calls multiply(x, packed weights, epilogue, output's data) unless the output is empty.
+  template <class Multiply>
+  absl::Status WithWeights(OpKernelContext* context, const FilterShape& filter,
+                           const TensorShape& shape, Multiply multiply) {
     const auto fill = [&](const Operand& x, const Epilogue& epilogue, void* out) -> absl::Status {
       const Tensor& weights = context->input(1);
       const auto pack = [&] { return Device::Pack(context, filter, weights); };
       std::shared_ptr<const void> keep;
       TF_ASSIGN_OR_RETURN(const auto* packed, cache_.Get(weights, filter, pack, &keep));
-      return Device::Convolve(context, window, x, *packed, epilogue, out);
+      return multiply(x, *packed, epilogue, out);
     };
     return this->Finish(context, shape, fill);
+  }
+
+  absl::Status Convolve(OpKernelContext* context, const Window& window, const FilterShape& filter,
+                        const TensorShape& shape) {
+    const auto multiply = [&](const Operand& x, const auto& packed, const Epilogue& e, void* out) {
+      return Device::Convolve(context, window, x, packed, e, out);
+    };
+    return WithWeights(context, filter, shape, multiply);
   }
 
  private:
@@ -167,12 +178,10 @@ class MatMulKernel : public WeightedKernel<Device> {
  private:
   absl::Status Run(OpKernelContext* context) override {
     const Tensor& x = context->input(0);
-    if (x.dims() == 0) return Invalid("x must have at least one axis");
-    const int64_t depth = Channels(x.shape());
-    TF_ASSIGN_OR_RETURN(const FilterShape filter, ReadMatrixShape(context->input(1), depth));
-    TensorShape shape = x.shape();
-    TF_RETURN_IF_ERROR(shape.SetDimWithStatus(x.dims() - 1, filter.outputs));
-    return this->Convolve(context, MatrixWindow(x.NumElements() / depth, depth), filter, shape);
+    TensorShape shape;
+    TF_ASSIGN_OR_RETURN(const FilterShape filter, ReadMatrixShape(x, context->input(1), &shape));
+    const Window window = MatrixWindow(x.NumElements() / filter.inputs, filter.inputs);
+    return this->Convolve(context, window, filter, shape);
   }
 };
 

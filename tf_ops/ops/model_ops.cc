@@ -84,13 +84,29 @@ absl::Status AddShape(InferenceContext* c) {
   return absl::OkStatus();
 }
 
+absl::Status AttentionShape(InferenceContext* c) {
+  int64_t heads, value_size;
+  TF_RETURN_IF_ERROR(c->GetAttr("heads", &heads));
+  TF_RETURN_IF_ERROR(c->GetAttr("value_size", &value_size));
+  ShapeHandle inputs[3];
+  for (int i = 0; i < 3; ++i) TF_RETURN_IF_ERROR(c->WithRank(c->input(i), 3, &inputs[i]));
+  // The batch axes broadcast, so any that is not 1 is the output's.
+  DimensionHandle batch = c->UnknownDim(), channels;
+  for (const ShapeHandle& input : inputs) {
+    if (c->Value(c->Dim(input, 0)) > 1) batch = c->Dim(input, 0);
+  }
+  TF_RETURN_IF_ERROR(c->Multiply(c->MakeDim(heads), value_size, &channels));
+  c->set_output(0, c->MakeShape({batch, c->Dim(inputs[0], 1), channels}));
+  return absl::OkStatus();
+}
+
 // clang-format off
 #define OCTET_WINDOW                                          \
   Attr("strides: list(int) = [1, 1]")                         \
   .Attr("padding: {'VALID', 'SAME', 'EXPLICIT'} = 'VALID'")   \
   .Attr("explicit_paddings: list(int) = []")
 
-#define OCTET_EPILOGUE                                                                       \
+#define OCTET_EPILOGUE_TENSORS                                                               \
   Input("scale: float")                                                                      \
   .Input("bias: float")                                                                      \
   .Input("residual: Tresidual")                                                              \
@@ -98,15 +114,19 @@ absl::Status AddShape(InferenceContext* c) {
   .Input("activation_scale: float")                                                          \
   .Output("output: out_type")                                                                \
   .Attr("Tresidual: list({uint8, float}) >= 0")                                              \
-  .Attr("out_type: {uint8, float} = DT_UINT8")                                               \
-  .Attr("input_zero_point: int = 0")                                                         \
-  .Attr("residual_zero_point: int = 0")                                                      \
+  .Attr("out_type: {uint8, float} = DT_UINT8")
+
+#define OCTET_EPILOGUE_OPTIONS                                                               \
+  Attr("residual_zero_point: int = 0")                                                      \
   .Attr("output_zero_point: int = 0")                                                        \
   .Attr("activation: {'none', 'leaky_relu', 'hard_swish', 'hard_sigmoid', 'sigmoid', "       \
         "'swish', 'tanh', 'gelu', 'gelu_tanh'} = 'none'")                                    \
   .Attr("alpha: float = 0")                                                                  \
   .Attr("output_min: float = -inf")                                                          \
   .Attr("output_max: float = inf")
+
+#define OCTET_EPILOGUE \
+  OCTET_EPILOGUE_TENSORS.Attr("input_zero_point: int = 0").OCTET_EPILOGUE_OPTIONS
 // clang-format on
 
 REGISTER_OP("OctetQuantize")
@@ -169,6 +189,36 @@ REGISTER_OP("OctetAvgPool")
     .SetShapeFn(PoolShape);
 
 REGISTER_OP("OctetGlobalAvgPool").Input("x: uint8").OCTET_EPILOGUE.SetShapeFn(GlobalPoolShape);
+
+REGISTER_OP("OctetDynamicMatMul")
+    .Input("x: float")
+    .Input("weights: int8")
+    .Input("input_scale: float")
+    .Input("input_bias: float")
+    .OCTET_EPILOGUE_TENSORS.OCTET_EPILOGUE_OPTIONS.SetShapeFn(MatMulShape);
+
+REGISTER_OP("OctetLayerNorm")
+    .Input("x: float")
+    .Input("scale: float")
+    .Input("bias: float")
+    .Output("output: float")
+    .Attr("epsilon: float")
+    .Attr("center: bool = true")
+    .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
+
+REGISTER_OP("OctetAttention")
+    .Input("query: float")
+    .Input("key: float")
+    .Input("value: float")
+    .Input("bias: Tbias")
+    .Output("output: float")
+    .Attr("Tbias: list({float}) >= 0")
+    .Attr("heads: int >= 1")
+    .Attr("key_size: int >= 1")
+    .Attr("value_size: int >= 1")
+    .Attr("scale: float = 1")
+    .Attr("starts: list(int) = [0, 0, 0]")
+    .SetShapeFn(AttentionShape);
 
 }  // namespace
 }  // namespace octet

@@ -8,8 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet.graph.ir import Array, Node, Tensor
-from tf_octet.graph.nodes import Conv, Depthwise, Window
+from tf_octet.graph.nodes import Conv, Depthwise, MatMul, Weighted, Window
 from tf_octet.graph.stock import Stock
+
+_Layer = Conv | Depthwise | MatMul
 
 
 def send_back(
@@ -19,7 +21,7 @@ def send_back(
     if not arriving or node.stateful or (isinstance(node, Stock) and node.functions):
         return []
     try:
-        if isinstance(node, Conv | Depthwise) and _has_adjoint(node, inputs, outputs[0]):
+        if isinstance(node, _Layer) and _has_adjoint(node, inputs, outputs[0]):
             return _through_filter(node, inputs, outputs[0], arriving[0])
         return _by_tape(node, inputs, arriving)
     except (LookupError, NotImplementedError, tf.errors.OpError):  # No gradient, or no kernel.
@@ -55,26 +57,29 @@ def _finite(gradient: tf.Tensor | tf.IndexedSlices) -> tf.Tensor:
     return tf.where(tf.math.is_finite(dense), dense, tf.zeros_like(dense))
 
 
-def _has_adjoint(node: Conv | Depthwise, inputs: list[tf.Tensor], output: tf.Tensor) -> bool:
+def _has_adjoint(node: _Layer, inputs: list[tf.Tensor], output: tf.Tensor) -> bool:
     broadcasts = node.has_residual and inputs[-1].shape != output.shape
+    if isinstance(node, MatMul):
+        return not broadcasts
     mirrors = isinstance(node, Conv) and max(node.window.strides) == 1
     return not broadcasts and (mirrors or max(node.window.dilations) == 1)
 
 
 def _through_filter(
-    node: Conv | Depthwise, inputs: list[tf.Tensor], output: tf.Tensor, gradient: tf.Tensor
+    node: _Layer, inputs: list[tf.Tensor], output: tf.Tensor, gradient: tf.Tensor
 ) -> list[tuple[Tensor, tf.Tensor]]:
     """A tape would also run the layer again and find its filter's gradient: thrice the work."""
-    gradient = _through_activation(node, inputs, output, gradient)
+    gradient = before_activation(node, inputs, output, gradient)
     found = [(node.inputs[0], _adjoint(node, inputs[0].shape.as_list(), gradient))]
     if node.residual is not None:
         found.append((node.residual, gradient * node.residual_scale))
     return found
 
 
-def _through_activation(
-    node: Conv | Depthwise, inputs: list[tf.Tensor], output: tf.Tensor, gradient: tf.Tensor
+def before_activation(
+    node: Weighted, inputs: list[tf.Tensor], output: tf.Tensor, gradient: tf.Tensor
 ) -> tf.Tensor:
+    """Turns the gradient at a layer's output into the one at its sums."""
     activation = node.activation
     if activation.name != "none":
         v = node.core(inputs[0]) + node.bias
@@ -89,7 +94,10 @@ def _through_activation(
     return gradient
 
 
-def _adjoint(node: Conv | Depthwise, shape: list[int], gradient: tf.Tensor) -> tf.Tensor:
+def _adjoint(node: _Layer, shape: list[int], gradient: tf.Tensor) -> tf.Tensor:
+    if isinstance(node, MatMul):
+        rows = tf.reshape(gradient, (-1, node.out_channels))
+        return tf.reshape(tf.matmul(rows, node.weights, transpose_b=True), shape)
     strides, padding = [1, *node.window.strides, 1], _padding(node.window)
     if isinstance(node, Depthwise):
         return tf.nn.depthwise_conv2d_backprop_input(

@@ -18,6 +18,8 @@ from tf_octet.graph.nodes import Conv, Depthwise, MatMul, Weighted, Window
 _BLOCK_ROWS = 288
 _HELD_OUT_EVERY = 4
 _MOST_EXAMPLES = 256
+# The part of the weights' rounding noise which is left after compensated rounding.
+WEIGHT_NOISE = 0.25
 
 
 class Blocks:
@@ -125,6 +127,14 @@ class LayerInputs:
                 kept = self.examples[index]
                 more = x.reshape(-1, x.shape[-1])[rows[: _MOST_EXAMPLES - len(kept)]]
                 self.examples[index] = np.concatenate([kept, more])
+
+    def mean(self) -> Array:
+        """The mean input of a matrix product."""
+        folds = [fold for fold in (self.fitting, self.held_out) if fold is not None]
+        if not folds:
+            return np.zeros(self.blocks.depth, np.float32)
+        mean = np.average([fold.mean for fold in folds], 0, [fold.count for fold in folds])
+        return np.asarray(mean, np.float32).ravel()[: self.blocks.depth]
 
     def _joined(
         self, moments: Moments | None, x: Array, output_shape: tuple[int, ...], picked: Array

@@ -15,8 +15,8 @@ from tf_octet.calibration import samples
 from tf_octet.calibration.fidelity import Sqnr
 from tf_octet.calibration.sensitivity import Probe
 from tf_octet.graph.ir import Array, Node
-from tf_octet.graph.nodes import Fused, Lookup, Weighted
-from tf_octet.graph.plan import Encoding, Plan
+from tf_octet.graph.nodes import Embedding, Fused, Lookup, Weighted
+from tf_octet.graph.plan import Encoding, Plan, Smoothing
 
 # A sum of 16 squared normal values is rarely further than this factor from its mean.
 _NOISE = 2.5
@@ -58,7 +58,7 @@ class OwnErrors:
         self.by_node: dict[Node, OwnError] = {
             node: OwnError()
             for node in nodes
-            if node in plan.placement.int8 and isinstance(node, Fused | Lookup)
+            if node in plan.placement.int8 and isinstance(node, Fused | Lookup | Embedding)
         }
 
     def add(self, probe: Probe, count: int) -> None:
@@ -81,9 +81,15 @@ class OwnErrors:
 
     def _alone(self, node: Node, inputs: list[tf.Tensor], own: OwnError) -> tf.Tensor:
         encodings, unrounded = self._plan.encodings, self._plan.placement.unrounded
-        encoding = encodings[node.inputs[0]]
-        codes = _codes(inputs[0], encoding)
-        _count_clipping(np.asarray(inputs[0] / encoding.step - codes), own)
+        if isinstance(node, Embedding):
+            table, rows = self._plan.weights[node], np.asarray(inputs[1])
+            return tf.constant(table.codes[rows] * table.step[rows])
+        if node in self._plan.placement.by_row:
+            codes = _row_codes(inputs[0], self._plan.smoothings[node])
+        else:
+            encoding = encodings[node.inputs[0]]
+            codes = _codes(inputs[0], encoding)
+            _count_clipping(np.asarray(inputs[0] / encoding.step - codes), own)
         others = [
             _codes(value, encodings[tensor]) * encodings[tensor].step
             if tensor in encodings and tensor not in unrounded
@@ -101,6 +107,14 @@ def _codes(value: tf.Tensor, encoding: Encoding) -> tf.Tensor:
     """The codes less the zero point, as floats."""
     rounded = tf.math.rint(value / encoding.step)
     return tf.clip_by_value(rounded, -encoding.zero_point, 255 - encoding.zero_point)
+
+
+def _row_codes(value: tf.Tensor, smoothing: Smoothing) -> tf.Tensor:
+    """The codes less their row's zero point, times their row's step."""
+    y = (np.asarray(value) - smoothing.shift) / smoothing.step
+    span = y.max(-1, keepdims=True, initial=0) - y.min(-1, keepdims=True, initial=0)
+    step = np.maximum(span / 255, np.finfo(np.float32).tiny)
+    return tf.constant(np.rint(y / step) * step, tf.float32)
 
 
 def _count_clipping(error_in_steps: Array, own: OwnError) -> None:

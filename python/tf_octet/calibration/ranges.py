@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tf_octet.calibration.moments import WEIGHT_NOISE
 from tf_octet.calibration.statistics import Statistics
 from tf_octet.graph.ir import Array, Tensor
 from tf_octet.graph.plan import Tie
@@ -30,8 +31,6 @@ _FLOORS = (1 / 256, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0, np.inf)
 _CLIPPED_POSITIONS = 10
 # The fitted tail counts as much as the measured peaks of this many channels.
 _PRIOR_CHANNELS = 64
-# The part of the weights' rounding noise which is left after compensated rounding.
-_WEIGHT_NOISE = 0.25
 _SMALLEST_STEP = 1e-30
 
 
@@ -166,7 +165,7 @@ def _weight_noise(steps: Array, prices: _Prices) -> Array:
     folded = prices.gain * steps
     top = folded.max(1, keepdims=True)
     largest = top[:, 0] ** 2 * np.cbrt(15 * ((folded / top) ** 6).sum(1))
-    noise: Array = _WEIGHT_NOISE * largest / (12 * 127**2) * (steps**-2 @ prices.weights)
+    noise: Array = WEIGHT_NOISE * largest / (12 * 127**2) * (steps**-2 @ prices.weights)
     return noise
 
 

@@ -11,10 +11,11 @@ import tensorflow as tf
 from tf_octet.calibration import samples
 from tf_octet.calibration.moments import LayerInputs
 from tf_octet.calibration.peaks import ROWS, Peaks, outlier_row
+from tf_octet.calibration.rows import RowExamples
 from tf_octet.calibration.sensitivity import Sensitivity, probes
 from tf_octet.graph import export
 from tf_octet.graph.ir import Graph, Node, Tensor
-from tf_octet.graph.nodes import Weighted
+from tf_octet.graph.nodes import Embedding, MatMul, Weighted
 
 # The moments of a layer come from about this many patches, and from some of every sample.
 _PATCHES = 6144
@@ -31,6 +32,7 @@ class Statistics:
         peaks: For each float32 tensor that an int8 node touches.
         sensitivity: For the same tensors.
         layer_inputs: For each weighted int8 node.
+        row_examples: For the matrix products among them.
         ignored: The samples that were left out, because one of them dwarfs all others.
     """
 
@@ -38,6 +40,7 @@ class Statistics:
     peaks: dict[Tensor, Peaks]
     sensitivity: dict[Tensor, Sensitivity]
     layer_inputs: dict[Weighted, LayerInputs]
+    row_examples: dict[MatMul, RowExamples]
     ignored: Sequence[int] = ()
 
     def notes(self) -> tuple[str, ...]:
@@ -80,6 +83,8 @@ def collect(
         for probe in probes(graph, batch, random):
             if probe.tensor in statistics.sensitivity:
                 statistics.sensitivity[probe.tensor].add(probe, samples.size(batch))
+            if isinstance(probe.producer, MatMul) and probe.producer in statistics.row_examples:
+                statistics.row_examples[probe.producer].add(probe, samples.size(batch))
     return statistics
 
 
@@ -91,7 +96,8 @@ def _forward(
     progress: bool,
 ) -> Statistics:
     ordered = [node for node in graph.nodes if node in nodes]
-    tensors = [t for node in ordered for t in node.inputs + node.outputs if t.dtype == tf.float32]
+    computing = [node for node in ordered if not isinstance(node, Embedding)]
+    tensors = [t for n in computing for t in n.inputs + n.outputs if t.dtype == tf.float32]
     total = sum(map(samples.size, batches))
     patches = max(_PATCHES // total, _FEWEST_PATCHES_PER_SAMPLE)
     statistics = Statistics(
@@ -99,6 +105,7 @@ def _forward(
         {tensor: Peaks(total, tensor.channels or 1) for tensor in tensors},
         {tensor: Sensitivity(tensor.channels or 1) for tensor in tensors},
         {n: LayerInputs(n, patches, covariance) for n in ordered if isinstance(n, Weighted)},
+        {node: RowExamples(node) for node in ordered if isinstance(node, MatMul)},
     )
     shown = samples.shown(batches, "Calibrating", progress)
     for batch, numbers in zip(shown, samples.numbered(batches), strict=True):

@@ -17,14 +17,19 @@ from tf_octet.ops.library import library_path
 Shape = tuple[int, ...]
 
 # The axes of an op's weights that one output sums over.
-_SUMMED_AXES = {"OctetConv2D": 3, "OctetDepthwiseConv2D": 2, "OctetMatMul": 1}
+_SUMMED_AXES = {
+    "OctetConv2D": 3,
+    "OctetDepthwiseConv2D": 2,
+    "OctetMatMul": 1,
+    "OctetDynamicMatMul": 1,
+}
 # These do no work, and an untraced call skips them.
 _BOOKKEEPING = frozenset({"Const", "NoOp", "_Arg", "_Retval"})
 
 
 @dataclasses.dataclass(frozen=True)
 class NodeTime:
-    """One node's work in one call. `weights` is empty and `macs` 0 unless it is an int8 layer."""
+    """One node's work in one call. Only int8 layers and attention have `macs`."""
 
     name: str
     op: str
@@ -86,9 +91,12 @@ class Profiler:
             output, macs = shapes.get(f"{name}:0", ()), 0
             weights: Shape = ()
             if node.op in _SUMMED_AXES:
-                source = node.input[1] if ":" in node.input[1] else f"{node.input[1]}:0"
-                weights = shapes[source]
+                weights = shapes[_tensor(node.input[1])]
                 macs = math.prod(output) * math.prod(weights[: _SUMMED_AXES[node.op]])
+            elif node.op == "OctetAttention":
+                key_size, value_size = node.attr["key_size"].i, node.attr["value_size"].i
+                pairs = math.prod(output) // value_size * shapes[_tensor(node.input[1])][1]
+                macs = pairs * (key_size + value_size)
             ms = statistics.median(micros.get(name, 0) for micros in self._micros) / 1000
             result.append(NodeTime(_layer_name(name), node.op, output, weights, macs, ms))
         return result
@@ -104,6 +112,10 @@ class Profiler:
 def _node_stats(metadata: Any) -> list[Any]:
     found = [stats for device in metadata.step_stats.dev_stats for stats in device.node_stats]
     return sorted(found, key=lambda stats: stats.all_start_micros)
+
+
+def _tensor(name: str) -> str:
+    return name if ":" in name else f"{name}:0"
 
 
 def _shape(proto: Any) -> Shape:

@@ -7,7 +7,7 @@ import dataclasses
 from tf_octet.conversion.prepare import Prepared
 from tf_octet.graph import cost
 from tf_octet.graph.ir import Graph, Tensor
-from tf_octet.graph.nodes import Weighted
+from tf_octet.graph.nodes import Embedding, Weighted
 from tf_octet.graph.plan import Plan
 from tf_octet.model.interface import CALL, Key
 from tf_octet.model.module import build_module
@@ -39,7 +39,9 @@ def assemble(prepared: Prepared, plan: Plan, report: Report) -> QuantizedModel:
 
 
 def _note(key: Key, graph: Graph, plan: Plan) -> list[str]:
-    layers = [n for n in graph.nodes if isinstance(n, Weighted) or n.kind in cost.PRODUCTS]
+    layers = [
+        n for n in graph.nodes if isinstance(n, Weighted | Embedding) or n.kind in cost.PRODUCTS
+    ]
     floats = [node.name for node in layers if node not in plan.placement.int8]
     if not layers:
         return []

@@ -11,7 +11,13 @@ from typing import Any
 from tf_octet.graph.ir import Node
 
 # What the report calls these ops.
-_KINDS = {"Conv2D": "Conv", "DepthwiseConv2dNative": "Depthwise", "BatchMatMulV2": "MatMul"}
+_KINDS = {
+    "Conv2D": "Conv",
+    "DepthwiseConv2dNative": "Depthwise",
+    "BatchMatMulV2": "MatMul",
+    "Einsum": "MatMul",
+    "GatherV2": "Embedding",
+}
 
 
 def name_after_layers(

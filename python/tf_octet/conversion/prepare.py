@@ -30,7 +30,7 @@ class Prepared:
 
     Attributes:
         graph: The functions that the data fits, joined and simplified.
-        batches: The calibration data, in the order of `graph.inputs`.
+        batches: The calibration data, in the order of `graph.inputs`. Empty if there is none.
         interfaces: Every signature and method, with `CALL` first.
         parts: For those in `graph`, where they lie.
         others: The simplified graphs of the rest.
@@ -67,7 +67,7 @@ def prepare(
             graph, parts[key] = joined
         else:
             others[key] = simplify(other)
-    graph = simplify(graph, batches[0])
+    graph = simplify(graph, batches[0] if batches else None)
     return Prepared(graph, batches, interfaces, parts, others, resources, initial, source)
 
 
@@ -78,7 +78,7 @@ def _import(source: Source, keep_float: Sequence[str]) -> tuple[dict[Key, Graph]
     for endpoint, graph in zip(functions, graphs, strict=True):
         naming.name_after_layers(graph.nodes, source.layers, endpoint.function.variables)
     nodes = [node for graph in graphs for node in graph.nodes]
-    if any(node.kind == "OctetQuantize" for node in nodes):
+    if any(node.kind in ("OctetQuantize", "OctetDynamicMatMul") for node in nodes):
         raise ValueError("The model is quantized already. Start from the float model.")
     naming.keep_float(nodes, keep_float, source.layers.values())
     graphs, resources = freeze(graphs)
@@ -94,6 +94,8 @@ def _read_data(
     for key in sorted(graphs, key=lambda key: -_weight_count(graphs[key])):
         if not interfaces[key].flat_specs:
             continue
+        if data is None:
+            return key, []
         attempt, data = itertools.tee(data) if isinstance(data, Iterator) else (data, data)
         stream = read_batches(attempt, interfaces[key].specs, samples)
         try:

@@ -11,12 +11,13 @@ from tf_octet.conversion.assemble import assemble
 from tf_octet.conversion.prepare import prepare
 from tf_octet.model.quantized import QuantizedModel
 from tf_octet.passes import budget, choose
-from tf_octet.report import Report, build_report
+from tf_octet.passes.without_data import plan_without_data
+from tf_octet.report import Report, advice, build_report
 
 
 def quantize(
     model: Any,
-    data: Any,
+    data: Any = None,
     *,
     keep_float: str | Iterable[str] = (),
     max_samples: int = 256,
@@ -32,7 +33,8 @@ def quantize(
         model: A Keras model, `tf.Module`, `tf.function` or concrete function, or the path of a
             `.keras` file, an `.h5` file or a SavedModel folder.
         data: Real inputs to calibrate on: an array of samples, or an iterable of batches such as
-            a `tf.data.Dataset`. Labels are ignored.
+            a `tf.data.Dataset`. Labels are ignored. Without data, only matrix products and
+            embedding tables become int8, and less accurately.
         keep_float: Layer names, Keras layer classes, op types or globs of them, to leave in float.
         max_samples: Reading stops after this many samples, so `data` may be endless.
         fast: Skips the costly steps of calibration, at some loss of accuracy.
@@ -51,9 +53,14 @@ def quantize(
     if not isinstance(max_samples, numbers.Integral) or max_samples < 1:
         raise ValueError(f"max_samples must be a positive integer, not {max_samples!r}.")
     wanted = budget.Budget(min_sqnr, metric, max_drop)
+    if wanted and data is None:
+        raise ValueError("A budget needs data to rank the layers on.")
     patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float or ())
     prepared = prepare(model, data, patterns, max_samples)
     graph, batches = prepared.graph, prepared.batches
+    if data is None:
+        plan = plan_without_data(graph)
+        return assemble(prepared, plan, build_report(graph, plan, [], notes=[advice.WITHOUT_DATA]))
     effort = choose.FAST if fast else choose.FULL
     planner = choose.Planner(graph, batches, effort, progress)
     outcome = None

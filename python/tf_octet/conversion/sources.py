@@ -210,6 +210,8 @@ def _from_data(
     channels_first: bool = False,
 ) -> tuple[Endpoint, Any]:
     """Traces a function on the form of the data, with as many dimensions free as it allows."""
+    if data is None:
+        raise ValueError("The model declares no inputs, so it needs data to show their form.")
     names = [
         p.name
         for p in inspect.signature(declaration).parameters.values()

@@ -1,8 +1,9 @@
-"""Counts multiply-adds."""
+"""Describes the ops that sum products, and counts their multiply-adds."""
 
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,41 +11,84 @@ import tensorflow as tf
 
 from tf_octet import _tf_private
 from tf_octet.graph import export
-from tf_octet.graph.ir import Graph, Node
-from tf_octet.graph.nodes import Weighted
+from tf_octet.graph.ir import Graph, Node, Shape
+from tf_octet.graph.nodes import Attention, Embedding, Weighted
 from tf_octet.graph.stock import Stock
 
-_MATMULS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+MATMULS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 _CONVS = ("Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _TRANSPOSED = ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
-PRODUCTS = (*_MATMULS, *_CONVS, *_TRANSPOSED, "Einsum")
-
-Shapes = list[list[int]]
+PRODUCTS = (*MATMULS, *_CONVS, *_TRANSPOSED, "Einsum")
 
 
-def multiply_adds(graph: Graph, batch: Sequence[Any]) -> dict[Node, int]:
-    """Counts the work on one batch, for each node that sums products.
+def einsum_terms(node: Node) -> tuple[str, str, str] | None:
+    """A letter for each axis of a product's two inputs and of its result.
+
+    None for other nodes, for unknown ranks, and for diagonals and sums within one input.
+    """
+    if not isinstance(node, Stock) or node.op not in (*MATMULS, "Einsum") or len(node.inputs) != 2:
+        return None
+    if any(tensor.shape is None for tensor in node.inputs + node.outputs):
+        return None
+    if node.op == "Einsum":
+        equation = node.attr("equation").replace(" ", "")
+    else:
+        flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
+        first, second = (-1 if node.attr(flag) else 1 for flag in flags)
+        equation = f"...{'ik'[::first]},...{'kj'[::second]}->...ij"
+    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
+    terms = equation.replace("->", ",").split(",")
+    a, b, result = (
+        term.replace("...", spare[len(spare) - ((tensor.rank or 0) + 3 - len(term)) :])
+        for term, tensor in zip(terms, node.inputs + node.outputs, strict=True)
+    )
+    distinct = all(len(set(term)) == len(term) for term in (a, b, result))
+    return (a, b, result) if distinct and set(a) ^ set(b) <= set(result) else None
+
+
+def multiply_adds(graph: Graph, batch: Sequence[Any] | None) -> dict[Node, int]:
+    """Counts the work on one batch, for each node that has weights or sums products.
 
     For a loop or a branch this is an estimate: a free dimension in its body counts as the batch
-    size if it comes first and as 1 otherwise, and the costliest branch is taken.
+    size if it comes first and as 1 otherwise, and the costliest branch is taken. Without a batch,
+    every free dimension counts as 1.
     """
-    rows = next((len(array) for array in batch if array.shape), 1)
-    counts: dict[Node, int] = {}
-    for node, inputs, outputs in export.steps(graph, batch):
-        if isinstance(node, Weighted):
-            counts[node] = math.prod(outputs[0].shape) * len(node.matrix(node.weights))
-        elif isinstance(node, Stock) and node.op in PRODUCTS:
-            shapes = [tensor.shape.as_list() for tensor in inputs + outputs]
-            counts[node] = _count(node.op, shapes, node.attr)
-        elif isinstance(node, Stock) and (once := _in_functions(node.functions, rows)):
-            counts[node] = once * _trips(node, outputs)
-    return counts
+    if batch is None:
+        counts = {
+            node: _work(node, [_guess(t.shape, 1) for t in node.inputs + node.outputs], 1, 1)
+            for node in graph.nodes
+        }
+    else:
+        rows = next((len(array) for array in batch if array.shape), 1)
+        counts = {
+            node: _work(node, [t.shape for t in inputs + outputs], rows, _trips(node, outputs))
+            for node, inputs, outputs in export.steps(graph, batch)
+        }
+    return {node: count for node, count in counts.items() if count is not None}
 
 
-def _trips(node: Stock, outputs: list[tf.Tensor]) -> int:
+def _work(node: Node, shapes: Sequence[Any], rows: int, trips: int) -> int | None:
+    """`shapes` lists the inputs' shapes, then the outputs'. An unknown one is None."""
+    if isinstance(node, Weighted):
+        return math.prod(shapes[-1]) * len(node.matrix(node.weights))
+    if isinstance(node, Attention):
+        pairs = math.prod(shapes[-1][:2]) * shapes[1][1]
+        return int(pairs * node.heads * (node.key_size + node.value_size))
+    if not isinstance(node, Stock):
+        return 0 if isinstance(node, Embedding) else None
+    if node.op in PRODUCTS:
+        return _count(node.op, shapes, node.attr)
+    return _in_functions(node.functions, rows) * trips or None
+
+
+def _guess(shape: Shape | None, rows: int) -> list[int] | None:
+    return None if shape is None else [n or (1 if axis else rows) for axis, n in enumerate(shape)]
+
+
+def _trips(node: Node, outputs: list[tf.Tensor]) -> int:
     """`tf.while_loop` puts a counter first among the loop's variables."""
     counted = (
-        node.op.endswith("While") and outputs[0].dtype.is_integer and not outputs[0].shape.rank
+        node.kind.endswith("While") and outputs[0].dtype.is_integer and not outputs[0].shape.rank
     )
     return int(outputs[0]) if counted else 1
 
@@ -57,18 +101,17 @@ def _in_functions(functions: Sequence[Any], rows: int) -> int:
 def _in_op(op: tf.Operation, rows: int) -> int:
     if op.type not in PRODUCTS:
         return _in_functions(_tf_private.called_functions(op), rows)
-    shapes = [tensor.shape for tensor in (*op.inputs, *op.outputs)]
-    if any(shape.rank is None for shape in shapes):
+    shapes = [None if t.shape.rank is None else tuple(t.shape) for t in (*op.inputs, *op.outputs)]
+    return _count(op.type, [_guess(shape, rows) for shape in shapes], op.get_attr)
+
+
+def _count(op: str, shapes: Sequence[Any], attr: Any) -> int:
+    if any(shape is None for shape in shapes):
         return 1
-    sizes = [[n or (1 if axis else rows) for axis, n in enumerate(shape)] for shape in shapes]
-    return _count(op.type, sizes, op.get_attr)
-
-
-def _count(op: str, shapes: Shapes, attr: Any) -> int:
-    """`shapes` lists the inputs' shapes, then the output's."""
     first, second, outputs = shapes[0], shapes[min(1, len(shapes) - 1)], math.prod(shapes[-1])
-    if op in _MATMULS:
-        return outputs * first[-2 if attr("transpose_a" if op == "MatMul" else "adj_x") else -1]
+    if op in MATMULS:
+        transposed = attr("transpose_a" if op == "MatMul" else "adj_x")
+        return outputs * int(first[-2 if transposed else -1])
     if op in _CONVS:
         return outputs * math.prod(second[: -2 if op == "DepthwiseConv2dNative" else -1])
     if op in _TRANSPOSED:

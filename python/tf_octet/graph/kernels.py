@@ -56,19 +56,55 @@ class Int8Layer(Node):
     Attributes:
         layer: The float node, which says what op this is and gives its window.
         epilogue: Complete but for the residual tensor.
-        zero_points: The op's zero points for its leading inputs, by attribute name.
+        encodings: What the op is told of its leading inputs, by argument name: their zero points,
+            or with per-row scales `input_scale` and `input_bias`.
     """
 
     layer: nodes.Fused
     epilogue: Epilogue
-    zero_points: dict[str, int]
+    encodings: dict[str, Any]
 
     def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         epilogue = self.epilogue
         if self.layer.has_residual:
             epilogue, inputs = dataclasses.replace(epilogue, residual=inputs[-1]), inputs[:-1]
-        op, attrs = _model_op(self.layer)
-        return [op(*inputs, epilogue=epilogue, **attrs, **self.zero_points).output]
+        op, attrs = _model_op(self.layer, self.inputs[0].dtype)
+        return [op(*inputs, epilogue=epilogue, **attrs, **self.encodings).output]
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Int8Embedding(Node):
+    """Its inputs are the codes, a column of steps and the indexes. Stock ops do this exactly."""
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        codes, steps, indexes = inputs
+        return [tf.cast(tf.gather(codes, indexes), tf.float32) * tf.gather(steps, indexes)]
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class FloatKernel(Node):
+    """A model op that computes in float32."""
+
+    layer: nodes.LayerNorm | nodes.Attention
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        ops, own = Ops.create().int8, self.layer
+        if isinstance(own, nodes.LayerNorm):
+            norm = ops.layer_norm(inputs[0], own.scale, own.bias, own.epsilon, center=own.center)
+            return [norm.output]
+        query, key, value, *bias = inputs
+        attention = ops.attention(
+            query,
+            key,
+            value,
+            heads=own.heads,
+            key_size=own.key_size,
+            value_size=own.value_size,
+            scale=own.scale,
+            bias=bias[0] if bias else None,
+            starts=own.starts,
+        )
+        return [attention.output]
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -82,7 +118,7 @@ class FloatLayer(Node):
         return [self.layer.finish(self.layer.linear(x, weights) + self.layer.bias, *residual)]
 
 
-def _model_op(layer: nodes.Fused) -> tuple[Any, dict[str, Any]]:
+def _model_op(layer: nodes.Fused, input_type: tf.DType) -> tuple[Any, dict[str, Any]]:
     ops = Ops.create().int8
     if isinstance(layer, nodes.Conv | nodes.Depthwise):
         op = ops.conv2d if isinstance(layer, nodes.Conv) else ops.depthwise_conv2d
@@ -91,7 +127,7 @@ def _model_op(layer: nodes.Fused) -> tuple[Any, dict[str, Any]]:
         own = {"ksize": layer.ksize, "count_padding": layer.window.padding == "EXPLICIT"}
         return ops.avg_pool, _window(layer.window) | own
     plain = {
-        nodes.MatMul: ops.matmul,
+        nodes.MatMul: ops.matmul if input_type == tf.uint8 else ops.dynamic_matmul,
         nodes.Affine: ops.add,
         nodes.Mul: ops.mul,
         nodes.GlobalAvgPool: ops.global_avg_pool,

@@ -1,4 +1,4 @@
-"""The float nodes that have an int8 form. Each mirrors a model op, and images are NHWC."""
+"""The float nodes that mirror the model ops. Images are NHWC."""
 
 from __future__ import annotations
 
@@ -146,7 +146,9 @@ class Weighted(Fused):
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class MatMul(Weighted):
-    """`[..., k]` times weights `[k, n]`."""
+    """`[..., k]` times weights `[k, n]`. `joined` names its layers, if it has several."""
+
+    joined: tuple[str, ...] = ()
 
     def linear(self, x: tf.Tensor, weights: Array | tf.Tensor) -> tf.Tensor:
         return tf.matmul(x, weights) if x.shape.rank != 1 else tf.tensordot(x, weights, 1)
@@ -245,3 +247,63 @@ class Lookup(Node):
 
     def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         return [self.function(inputs[0])]
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Embedding(Node):
+    """Picks rows of a constant table. Its inputs are the table and the indexes."""
+
+    @property
+    def table(self) -> Array:
+        return np.asarray(self.inputs[0].value)
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        return [tf.gather(*inputs)]
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class LayerNorm(Node):
+    """Normalizes the last axis. Without `center` the mean stays, as in RMS normalization."""
+
+    scale: Array = dataclasses.field(repr=False)
+    bias: Array = dataclasses.field(repr=False)
+    epsilon: float
+    center: bool
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        [x] = inputs
+        if self.center:
+            x = x - tf.reduce_mean(x, -1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(x), -1, keepdims=True)
+        return [x * tf.math.rsqrt(variance + self.epsilon) * self.scale + self.bias]
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Attention(Node):
+    """Its inputs are the queries, keys and values, then maybe a bias, as in `OctetAttention`."""
+
+    heads: int
+    key_size: int
+    value_size: int
+    scale: float
+    starts: tuple[int, ...] = (0, 0, 0)
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        sizes = (self.key_size, self.key_size, self.value_size)
+        query, key, value = map(self._by_head, inputs, self.starts, sizes)
+        scores = tf.matmul(query * self.scale, key, transpose_b=True)
+        if len(inputs) > 3:
+            # A query with no key but masked ones gets no weights.
+            alive = tf.reduce_any(inputs[3] != -np.inf, -1, keepdims=True)
+            scores = scores + tf.where(alive, inputs[3], 0.0)
+        result = tf.matmul(tf.nn.softmax(scores), value)
+        if len(inputs) > 3:
+            result = tf.where(alive, result, 0.0)
+        result = tf.transpose(result, (0, 2, 1, 3))
+        batch, queries, _, _ = tf.unstack(tf.shape(result))
+        return [tf.reshape(result, (batch, queries, self.heads * self.value_size))]
+
+    def _by_head(self, x: tf.Tensor, start: int, size: int) -> tf.Tensor:
+        batch, tokens, _ = tf.unstack(tf.shape(x))
+        own = x[..., start : start + self.heads * size]
+        return tf.transpose(tf.reshape(own, (batch, tokens, self.heads, size)), (0, 2, 1, 3))

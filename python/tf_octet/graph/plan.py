@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
 from tf_octet.graph.ir import Array, Node, Tensor
-from tf_octet.graph.nodes import Weighted
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Weights:
     """A layer's int8 form: `sum(codes * (q - zero_point)) * step + bias`, for input codes `q`.
 
     The input's steps are part of the weights, so `codes * step` is to approximate
-    `node.times_inputs(input_step)`.
+    `node.times_inputs(input_step)`. An embedding has a step for each row instead, and no bias.
 
     Attributes:
         codes: int8, shaped like the node's weights.
@@ -39,6 +39,16 @@ class Weights:
     codes: Array
     step: Array
     bias: Array
+
+
+class Smoothing(NamedTuple):
+    """A layer with per-row scales quantizes `(x - shift) / step`. Each is float32, per channel."""
+
+    step: Array
+    shift: Array
+
+
+NO_SMOOTHING = Smoothing(np.array(1, np.float32), np.array(0, np.float32))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,7 +83,8 @@ class Placement:
     """Which nodes run in int8 and which tensors need codes. `passes.place.place` makes it.
 
     Attributes:
-        int8: The nodes that run on codes.
+        int8: The nodes that run on codes or have int8 weights.
+        by_row: The matrix products among them that read floats, and quantize each row by itself.
         reasons: Why each of the other nodes stays float.
         ties: Every tensor that needs an encoding is in exactly one. They are in the order of their
             first tensors.
@@ -84,6 +95,7 @@ class Placement:
     """
 
     int8: frozenset[Node]
+    by_row: frozenset[Node]
     reasons: dict[Node, str]
     ties: list[Tie]
     unrounded: frozenset[Tensor]
@@ -96,9 +108,11 @@ class Plan:
     Attributes:
         placement: What runs in int8.
         encodings: One for each tensor in the placement's ties, but for optional ones left float.
-        weights: One for each weighted node in `placement.int8`.
+        weights: One for each weighted node and embedding in `placement.int8`.
+        smoothings: One for each node in `placement.by_row`.
     """
 
     placement: Placement
     encodings: dict[Tensor, Encoding]
-    weights: dict[Weighted, Weights]
+    weights: dict[Node, Weights]
+    smoothings: dict[Node, Smoothing]

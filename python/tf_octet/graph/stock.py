@@ -13,6 +13,16 @@ from tf_octet.graph.ir import Node
 
 AttrValue: TypeAlias = tf.compat.v1.AttrValue
 
+LINEAR_OPS = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Neg"})
+_NONLINEAR_OPS = """
+    Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil ClipByValue Cos Cosh DivNoNan Elu Equal Erf Erfc
+    Exp Expm1 Floor Greater GreaterEqual LeakyRelu Less LessEqual Log Log1p LogicalAnd LogicalNot
+    LogicalOr Maximum Minimum NotEqual OnesLike Pow Reciprocal Relu Relu6 Rint Round Rsqrt SelectV2
+    Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square SquaredDifference Tan Tanh ZerosLike
+"""
+ELEMENTWISE = LINEAR_OPS.union(_NONLINEAR_OPS.split())
+BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+
 # TensorFlow marks these as stateful, but they can be dropped when nothing reads their result.
 _READS = frozenset({"ReadVariableOp", "ResourceGather", "VariableShape", "LookupTableFindV2"})
 

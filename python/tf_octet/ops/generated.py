@@ -21,6 +21,9 @@ from tf_octet.ops.stock import DataFormatVecPermute
 from tf_octet.ops.stock import MergeSummary
 from tf_octet.ops.stock import QuantizedConv2DAndRelu
 from tf_octet.ops.stock import QuantizedReluX
+from tf_octet.ops.transformer import Attention
+from tf_octet.ops.transformer import DynamicMatMul
+from tf_octet.ops.transformer import LayerNorm
 import tensorflow as tf
 
 
@@ -56,6 +59,37 @@ class Int8Ops(_groups.Group):
             x,
             epilogue,
             input_zero_point=input_zero_point,
+        )
+
+    def attention(
+        self,
+        query: TensorLike,
+        key: TensorLike,
+        value: TensorLike,
+        *,
+        heads: int,
+        key_size: int,
+        value_size: int,
+        scale: float = 1.0,
+        bias: TensorLike | None = None,
+        starts: Sequence[int] = (0, 0, 0),
+    ) -> Attention:
+        """Computes `softmax(query @ key.T * scale + bias) @ value` for each head.
+
+        The three are `[batch, tokens, channels]`, with their heads side by side from the channels
+        `starts` on. `bias` broadcasts to `[batch, heads, queries, keys]`.
+        """
+        return Attention.create(
+            self._scope,
+            query,
+            key,
+            value,
+            heads=heads,
+            key_size=key_size,
+            value_size=value_size,
+            scale=scale,
+            bias=bias,
+            starts=starts,
         )
 
     def avg_pool(
@@ -148,6 +182,25 @@ class Int8Ops(_groups.Group):
             zero_point=zero_point,
         )
 
+    def dynamic_matmul(
+        self,
+        x: TensorLike,
+        weights: TensorLike,
+        epilogue: Epilogue,
+        *,
+        input_scale: TensorLike = 1.0,
+        input_bias: TensorLike = 0.0,
+    ) -> DynamicMatMul:
+        """Multiplies float32 `x * input_scale + input_bias` by int8 `weights` of shape `[k, n]`."""
+        return DynamicMatMul.create(
+            self._scope,
+            x,
+            weights,
+            epilogue,
+            input_scale=input_scale,
+            input_bias=input_bias,
+        )
+
     def global_avg_pool(
         self,
         x: TensorLike,
@@ -161,6 +214,25 @@ class Int8Ops(_groups.Group):
             x,
             epilogue,
             input_zero_point=input_zero_point,
+        )
+
+    def layer_norm(
+        self,
+        x: TensorLike,
+        scale: TensorLike,
+        bias: TensorLike,
+        epsilon: float,
+        *,
+        center: bool = True,
+    ) -> LayerNorm:
+        """Normalizes the last axis. Without `center` the mean stays, as in RMS normalization."""
+        return LayerNorm.create(
+            self._scope,
+            x,
+            scale,
+            bias,
+            epsilon,
+            center=center,
         )
 
     def lookup(

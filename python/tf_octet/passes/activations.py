@@ -12,19 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet.graph import export
-from tf_octet.graph.editor import Editor, rewrite
-from tf_octet.graph.ir import Array, Graph, Links, Node, Tensor
+from tf_octet.graph.editor import Editor
+from tf_octet.graph.ir import Array, Graph, Node, Tensor
 from tf_octet.graph.nodes import ACTIVATIONS, Activation, Affine, Lookup
-from tf_octet.graph.stock import Stock
+from tf_octet.graph.regions import collapse
+from tf_octet.graph.stock import ELEMENTWISE, LINEAR_OPS, Stock
 
-_LINEAR = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Neg"})
-_NONLINEAR = """
-    Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil ClipByValue Cos Cosh DivNoNan Elu Equal Erf Erfc
-    Exp Expm1 Floor Greater GreaterEqual LeakyRelu Less LessEqual Log Log1p LogicalAnd LogicalNot
-    LogicalOr Maximum Minimum NotEqual OnesLike Pow Reciprocal Relu Relu6 Rint Round Rsqrt SelectV2
-    Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square SquaredDifference Tan Tanh ZerosLike
-"""
-ELEMENTWISE = _LINEAR.union(_NONLINEAR.split())
 _FAR = np.geomspace(1e-6, 1e9, 151)
 _PROBES = np.concatenate([-_FAR[::-1], np.linspace(-8, 8, 1025), _FAR]).astype(np.float32)
 # Mixed-precision models round their constants to float16. A quantization step is far coarser.
@@ -32,60 +25,24 @@ _SMOOTH_TOLERANCE = 5e-4
 
 
 def collapse_activations(graph: Graph) -> Graph:
-    links = graph.links()
-    order = {node: i for i, node in enumerate(graph.nodes)}
-    found: dict[Tensor, tuple[Graph, Activation | None]] = {}
-    absorbed: set[Node] = set()
-    for node in reversed(graph.nodes):
-        if node not in absorbed and _elementwise(node) and node.output.dtype == tf.float32:
-            choice = _choose(_regions(node, links, order))
-            if choice is not None:
-                found[node.output] = choice
-                absorbed.update(choice[0].nodes)
-    results: dict[Tensor, Tensor] = {}
-
-    def rule(node: Stock, editor: Editor) -> Tensor | None:
-        if not node.outputs or node.output not in found:
-            return None
-        region, activation = found[node.output]
-        inputs = [results.get(region.inputs[0], region.inputs[0])]
-        reason = next((n.float_reason for n in region.nodes if n.float_reason), None)
-        own = {"activation": activation} if activation else {"function": _function(region)}
-        kind = Affine if activation else Lookup
-        results[node.output] = editor.build(kind, node, inputs, float_reason=reason, **own)
-        return results[node.output]
-
-    return rewrite(graph, Stock, rule)
+    return collapse(graph, _elementwise, _choose, _build)
 
 
-def _elementwise(node: Node | None) -> bool:
+def _build(
+    editor: Editor, last: Node, x: Tensor, region: Graph, activation: Activation | None
+) -> Tensor:
+    reason = next((n.float_reason for n in region.nodes if n.float_reason), None)
+    own = {"activation": activation} if activation else {"function": _function(region)}
+    return editor.build(Affine if activation else Lookup, last, [x], float_reason=reason, **own)
+
+
+def _elementwise(node: Node) -> bool:
     if not isinstance(node, Stock) or node.op not in ELEMENTWISE or not node.output.rank:
         return False
     shapes = [t.shape for t in node.inputs if t.value is None]
     constants = [t.value for t in node.inputs if t.value is not None]
     same_rank = all(shape is not None and len(shape) == node.output.rank for shape in shapes)
     return bool(shapes) and same_rank and all(value.size == 1 for value in constants)
-
-
-def _regions(last: Node, links: Links, order: dict[Node, int]) -> list[Graph]:
-    """The ever larger groups of ops that end in `last` and compute a function of one tensor."""
-    members, regions = {last}, []
-    edge = {t for t in last.inputs if t.value is None}
-    while True:
-        if len(edge) == 1 and next(iter(edge)).dtype == tf.float32:
-            regions.append(Graph(sorted(members, key=order.__getitem__), list(edge), last.outputs))
-        inner = [
-            links.producer[t]
-            for t in edge
-            if _elementwise(links.producer.get(t))
-            and t not in links.outputs
-            and members.issuperset(links.consumers[t])
-        ]
-        if not inner:
-            return regions
-        node = max(inner, key=order.__getitem__)
-        members.add(node)
-        edge = (edge - {node.output}) | {t for t in node.inputs if t.value is None}
 
 
 def _choose(regions: list[Graph]) -> tuple[Graph, Activation | None] | None:
@@ -104,7 +61,7 @@ def _is_linear(node: Node) -> bool:
     varying = [t.value is None for t in node.inputs]
     if node.kind in ("Mul", "RealDiv"):
         return varying == [True, False] or (node.kind == "Mul" and varying == [False, True])
-    return node.kind in _LINEAR
+    return node.kind in LINEAR_OPS
 
 
 def _function(region: Graph) -> Callable[[tf.Tensor], tf.Tensor]:

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet.graph.ir import Graph, Node, Tensor
-from tf_octet.graph.nodes import Lookup, Weighted
+from tf_octet.graph.nodes import Embedding, Lookup, Weighted
 from tf_octet.graph.plan import Plan
 from tf_octet.graph.stock import Stock
 from tf_octet.passes.place import place
@@ -27,13 +27,9 @@ def borrow_plan(graph: Graph, lender: Graph, plan: Plan) -> Plan:
     twins, tensors = _match(graph, lender, plan)
     encodings = {t: plan.encodings[twin] for t, twin in tensors.items() if twin in plan.encodings}
     floats = {node: _NO_TWIN for node in graph.nodes if node not in twins}
-    placement = place(graph, floats)
-    weights = {
-        node: plan.weights[twin]
-        for node, twin in twins.items()
-        if isinstance(node, Weighted) and isinstance(twin, Weighted)
-    }
-    return Plan(placement, encodings, weights)
+    smoothings = {n: plan.smoothings[twin] for n, twin in twins.items() if twin in plan.smoothings}
+    weights = {node: plan.weights[twin] for node, twin in twins.items() if twin in plan.weights}
+    return Plan(place(graph, floats, smoothings), encodings, weights, smoothings)
 
 
 def _match(
@@ -62,6 +58,8 @@ def _fits(node: Node, twin: Node, tensors: dict[Tensor, Tensor]) -> bool:
     pairs = [(a, b) for a, b in zip(node.inputs, twin.inputs, strict=True) if a.dtype.is_floating]
     if any(a.channels != b.channels for a, b in zip(node.outputs, twin.outputs, strict=True)):
         return False
+    if isinstance(node, Embedding):
+        return node.inputs[0].digest == twin.inputs[0].digest
     if isinstance(node, Weighted):
         return tensors.get(node.inputs[0], twin.inputs[0]) is twin.inputs[0]
     return bool(pairs) and all(tensors.get(a) is b for a, b in pairs)

@@ -14,9 +14,8 @@ import tensorflow as tf
 
 from tf_octet.graph.editor import Editor, rewrite
 from tf_octet.graph.ir import Graph, Node, Tensor, constant
-from tf_octet.graph.stock import Stock
+from tf_octet.graph.stock import ELEMENTWISE, Stock
 from tf_octet.ops import Ops
-from tf_octet.passes.activations import ELEMENTWISE
 
 # The position of the image among the inputs of ops that have a data format.
 _IMAGE_INPUT = {

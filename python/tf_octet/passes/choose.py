@@ -13,13 +13,18 @@ import threadpoolctl
 from tf_octet.calibration import ranges, samples
 from tf_octet.calibration.statistics import collect
 from tf_octet.graph.ir import Array, Graph, Node, Tensor
-from tf_octet.graph.nodes import Depthwise, Fused, Weighted
-from tf_octet.graph.plan import Encoding, Placement, Plan, Tie, Weights
+from tf_octet.graph.nodes import Depthwise, Embedding, Fused, MatMul, Weighted
+from tf_octet.graph.plan import Encoding, Placement, Plan, Smoothing, Tie, Weights
 from tf_octet.passes.compensate import compensate
 from tf_octet.passes.correct_bias import correct_bias
 from tf_octet.passes.float_shortcuts import float_shortcuts
 from tf_octet.passes.place import place
-from tf_octet.passes.round_weights import nearest
+from tf_octet.passes.round_weights import nearest, round_table
+from tf_octet.passes.smooth import smooth
+
+# Per-row scales make the layer before write floats. All the layers that keep fixed scales to save
+# that may together add this part to the error.
+_FIXED_ALLOWANCE = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Effort:
     correct_bias: bool = True
     compensate: bool = True
     float_shortcuts: bool = True
+    row_scales: bool = True
     calibrated_samples: int | None = None
     probed_samples: int = 16
 
@@ -69,28 +75,67 @@ class Planner:
         self._ranges: dict[Hashable, ranges.Range] = {}
         self._weights: dict[Hashable, Weights] = {}
         self._unfit = self._unfit_nodes()
+        self._tables = {n: round_table(n) for n in graph.nodes if isinstance(n, Embedding)}
         self._ceilings = {
             node.output: node.activation.high
             for node in graph.nodes
             if isinstance(node, Fused) and 0 <= node.activation.low < node.activation.high
         }
+        with _one_blas_thread():
+            self._smoothings = self._choose_row_scales()
 
     def plan(self, keep_float: Mapping[Node, str] | None = None) -> Plan:
         """Returns the plan in which the nodes of `keep_float` stay float too."""
         with _one_blas_thread():
-            return self._plan(place(self.graph, {**self._unfit, **(keep_float or {})}))
+            floats = {**self._unfit, **(keep_float or {})}
+            by_row = self._smoothings if self.effort.row_scales else {}
+            return self._plan(place(self.graph, floats, by_row))
+
+    def _choose_row_scales(self) -> dict[Node, Smoothing]:
+        """The products that do better with a step for each row than with fixed steps."""
+        fixed = place(self.graph, self._unfit)
+        layers = [node for node in self.statistics.row_examples if node in fixed.int8]
+        if not layers:
+            return {}
+        errors = {tie: own.error for tie, own in self._tie_ranges(fixed).items()}
+        ties = {tensor: tie for tie in errors for tensor in tie.slots}
+        choices = {node: smooth(node, self.statistics) for node in layers}
+        least = errors | {
+            ties[n.inputs[0]]: min(errors[ties[n.inputs[0]]], choices[n].error) for n in layers
+        }
+        price = _FIXED_ALLOWANCE * sum(least.values()) / len(self.statistics.layer_inputs)
+
+        def gains(node: MatMul) -> bool:
+            x = node.inputs[0]
+            error = errors[ties[x]] or np.inf  # Too few samples leave it unmeasured.
+            return error - choices[node].error > price * (x not in fixed.unrounded)
+
+        return {node: choices[node].smoothing for node in layers if gains(node)}
+
+    def _tie_ranges(self, placement: Placement) -> dict[Tie, ranges.Range]:
+        coded = placement.int8 - placement.by_row
+        summed = {
+            n.inputs[0] for n in coded if isinstance(n, Weighted) and not isinstance(n, Depthwise)
+        }
+        return {tie: self._range(tie, not summed.isdisjoint(tie.slots)) for tie in placement.ties}
 
     def _plan(self, placement: Placement) -> Plan:
-        layers = [node for node in self.statistics.layer_inputs if node in placement.int8]
-        summed = {node.inputs[0] for node in layers if not isinstance(node, Depthwise)}
-        chosen = {tie: self._range(tie, not summed.isdisjoint(tie.slots)) for tie in placement.ties}
+        chosen = self._tie_ranges(placement)
         wide = float_shortcuts(chosen, self.statistics) if self.effort.float_shortcuts else set()
         encodings: dict[Tensor, Encoding] = {}
         for tie, own in chosen.items():
             if tie not in wide:
                 encodings |= tie.encodings(self._within_clamps(tie, own), own.zero_point)
-        weights = {node: self._round(node, encodings[node.inputs[0]].step) for node in layers}
-        return Plan(placement, encodings, weights)
+        smoothings = {node: self._smoothings[node] for node in placement.by_row}
+        weights: dict[Node, Weights] = {
+            n: w for n, w in self._tables.items() if n in placement.int8
+        }
+        for node in self.statistics.layer_inputs:
+            if node in smoothings:
+                weights[node] = self._round(node, *smoothings[node])
+            elif node in placement.int8:
+                weights[node] = self._round(node, encodings[node.inputs[0]].step)
+        return Plan(placement, encodings, weights, smoothings)
 
     def _unfit_nodes(self) -> dict[Node, str]:
         peaks = self.statistics.peaks
@@ -119,15 +164,21 @@ class Planner:
         steps: Array = np.minimum(own.steps, ceiling / max(255 - own.zero_point, 1))
         return steps
 
-    def _round(self, node: Weighted, input_step: Array) -> Weights:
-        key = (node, input_step.tobytes(), self.effort.compensate, self.effort.correct_bias)
+    def _round(self, node: Weighted, input_step: Array, shift: Array | None = None) -> Weights:
+        """Only a layer with per-row scales has a `shift`."""
+        by_row = shift is not None
+        key = (node, input_step.tobytes(), by_row, self.effort.compensate, self.effort.correct_bias)
         if key not in self._weights:
             inputs = self.statistics.layer_inputs[node]
             weights = nearest(node, input_step)
             if self.effort.compensate:
                 weights = compensate(node, input_step, weights, inputs)
-            if self.effort.correct_bias:
-                weights = correct_bias(node, input_step, weights, inputs)
+            if shift is not None and shift.any():
+                # The shift is the inputs' mean, and it passes through the unrounded weights.
+                bias = node.bias + shift.astype(np.float64) @ node.weights
+                weights = dataclasses.replace(weights, bias=bias.astype(np.float32))
+            elif self.effort.correct_bias:
+                weights = correct_bias(node, input_step, weights, inputs, by_row)
             self._weights[key] = weights
         return self._weights[key]
 

@@ -14,7 +14,7 @@ from tf_octet.passes.round_weights import in_steps
 
 
 def correct_bias(
-    node: Weighted, input_step: Array, weights: Weights, inputs: LayerInputs
+    node: Weighted, input_step: Array, weights: Weights, inputs: LayerInputs, by_row: bool = False
 ) -> Weights:
     """Applies each correction that helps on the held-out samples."""
     if inputs.fitting is None or inputs.held_out is None:
@@ -24,7 +24,7 @@ def correct_bias(
     per_code = inputs.blocks.of_channels(1 / input_step)
     shifts = [((fold.mean * per_code).swapaxes(-1, -2) @ lost).sum(1).ravel() for fold in folds]
     shift = _if_it_helps(shifts, [fold.count for fold in folds])
-    if all(map(len, inputs.examples)):
+    if not by_row and all(map(len, inputs.examples)):
         # Pooled features are mostly tiny, so they round down more often than up.
         exact = [examples / input_step for examples in inputs.examples]
         shifts = [(codes - np.rint(codes)).mean(0) @ weights.codes for codes in exact]

@@ -57,6 +57,12 @@ class _Lowering:
             lowered = self._float(node)
         elif isinstance(node, nodes.Fused):
             lowered = self._fused(node)
+        elif isinstance(node, nodes.Embedding):
+            own = self.plan.weights[node]
+            tables = [constant(own.codes, tf.int8, node.name), constant(own.step, tf.float32)]
+            lowered = kernels.Int8Embedding(
+                name=node.name, inputs=[*tables, node.inputs[1]], outputs=node.outputs
+            )
         elif isinstance(node, nodes.Lookup):
             lowered = kernels.Table(**self._on_codes(node), table=self._table(node))
         elif isinstance(node, nodes.MaxPool):
@@ -105,6 +111,10 @@ class _Lowering:
             return kernels.FloatLayer(
                 name=node.name, inputs=inputs, outputs=node.outputs, layer=node
             )
+        if isinstance(node, nodes.LayerNorm | nodes.Attention):
+            return kernels.FloatKernel(
+                name=node.name, inputs=inputs, outputs=node.outputs, layer=node
+            )
         return node
 
     def _moved(self, node: Stock) -> Node:
@@ -138,8 +148,14 @@ class _Lowering:
         )
 
     def _fused(self, node: nodes.Fused) -> Node:
-        inputs, encoding = [self.codes(node.inputs[0])], self._encoding(node.inputs[0])
-        zero_points = {"input_zero_point": encoding.zero_point}
+        encodings: dict[str, Any]
+        if node in self.plan.placement.by_row:
+            step, shift = self.plan.smoothings[node]
+            inputs, encoding = [self.real(node.inputs[0])], _REAL
+            encodings = {"input_scale": _vector(1 / step), "input_bias": _vector(-shift / step)}
+        else:
+            inputs, encoding = [self.codes(node.inputs[0])], self._encoding(node.inputs[0])
+            encodings = {"input_zero_point": encoding.zero_point}
         if isinstance(node, nodes.Weighted):
             weights = self.plan.weights[node]
             inputs.append(constant(weights.codes, tf.int8, node.name))
@@ -149,7 +165,7 @@ class _Lowering:
         if isinstance(node, nodes.Mul):
             y, encoding = self._either(node.inputs[1])
             inputs.append(y)
-            scale, zero_points["y_zero_point"] = scale * encoding.step, encoding.zero_point
+            scale, encodings["y_zero_point"] = scale * encoding.step, encoding.zero_point
         encoding = _REAL
         if node.residual is not None:
             residual, encoding = self._either(node.residual)
@@ -163,7 +179,7 @@ class _Lowering:
             epilogue=_epilogue(
                 node, scale, bias, encoding, self._encoding(node.output) if coded else _REAL
             ),
-            zero_points=zero_points,
+            encodings=encodings,
         )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from tf_octet.graph import cost, movement
 from tf_octet.graph.ir import Array, Graph, Node, Tensor
-from tf_octet.graph.nodes import Fused, Lookup, Mul, Weighted
+from tf_octet.graph.nodes import Attention, Embedding, Fused, LayerNorm, Lookup, Mul, Weighted
 from tf_octet.graph.plan import Placement, Tie
 from tf_octet.graph.stock import Stock, is_op
 
@@ -21,21 +21,24 @@ MAX_PRODUCTS = 65_793
 _QUANTIZE_COST = 2
 
 
-def place(graph: Graph, keep_float: Mapping[Node, str] | None = None) -> Placement:
-    """Puts in int8 whatever can be and gains from it. `keep_float` gives more nodes a reason."""
+def place(
+    graph: Graph, keep_float: Mapping[Node, str] | None = None, by_row: Collection[Node] = ()
+) -> Placement:
+    """Puts in int8 whatever can be and gains from it.
+
+    `keep_float` gives more nodes a reason, and `by_row` holds the products that read floats.
+    """
     obstacles = {node: (keep_float or {}).get(node) or _obstacle(node) for node in graph.nodes}
-    state = _State(graph, {node: reason for node, reason in obstacles.items() if reason})
+    state = _State(graph, {node: reason for node, reason in obstacles.items() if reason}, by_row)
     while state.demote():
         pass
     int8 = [node for node in graph.nodes if state.is_int8(node)]
     tensors = [t for node in graph.nodes for t in node.inputs + node.outputs] + graph.outputs
     unrounded = frozenset(t for t in tensors if t.dtype == tf.float32 and not state.born_coded(t))
-    return Placement(frozenset(int8), state.reasons, _ties(int8, state), unrounded)
-
-
-def coded_inputs(node: Node) -> list[Tensor]:
-    """The inputs that an int8 node can only take as codes."""
-    return node.inputs[:1] if isinstance(node, Fused | Lookup) else movement.moved_inputs(node)
+    coded = frozenset(int8)
+    return Placement(
+        coded, coded.intersection(by_row), state.reasons, _ties(int8, state), unrounded
+    )
 
 
 def _obstacle(node: Node) -> str | None:
@@ -43,7 +46,9 @@ def _obstacle(node: Node) -> str | None:
         return node.float_reason
     if isinstance(node, Weighted) and len(node.matrix(node.weights)) > MAX_PRODUCTS:
         return f"it sums more than {MAX_PRODUCTS} products, which could overflow int32"
-    if not isinstance(node, Stock) or coded_inputs(node):
+    if isinstance(node, Attention | LayerNorm):
+        return "it is a fused float32 op, with the same bits on every machine"
+    if not isinstance(node, Stock) or movement.moved_inputs(node):
         return None
     if node.functions:
         return "it is a loop, a branch or a compiled call"
@@ -61,10 +66,17 @@ def _obstacle(node: Node) -> str | None:
 class _State:
     """Starts from every candidate in int8, and returns to float those that gain nothing."""
 
-    def __init__(self, graph: Graph, reasons: dict[Node, str]) -> None:
+    def __init__(self, graph: Graph, reasons: dict[Node, str], by_row: Collection[Node]) -> None:
         self.nodes = graph.nodes
         self.links = graph.links()
         self.reasons = reasons
+        self.by_row = by_row
+
+    def coded_inputs(self, node: Node) -> list[Tensor]:
+        """The inputs that an int8 node can only take as codes."""
+        if node in self.by_row:
+            return []
+        return node.inputs[:1] if isinstance(node, Fused | Lookup) else movement.moved_inputs(node)
 
     def is_int8(self, node: Node | None) -> bool:
         return node is not None and node not in self.reasons
@@ -76,15 +88,16 @@ class _State:
     def takes_codes(self, node: Node, tensor: Tensor) -> bool:
         # A gate is small and scales everything, so rounding it would cost much and save nothing.
         is_gate = isinstance(node, Mul) and tensor is node.inputs[1] and _broadcasts(tensor, node)
-        return self.is_int8(node) and not is_gate
+        rows = node in self.by_row and tensor is node.inputs[0]
+        return self.is_int8(node) and not is_gate and not rows
 
     def needs_codes(self, tensor: Tensor) -> bool:
-        return any(self.is_int8(n) and tensor in coded_inputs(n) for n in self.readers(tensor))
+        return any(self.is_int8(n) and tensor in self.coded_inputs(n) for n in self.readers(tensor))
 
     def born_coded(self, tensor: Tensor) -> bool:
         producer = self.links.producer.get(tensor)
         if not (self.is_int8(producer) and isinstance(producer, Fused)):
-            return self.is_int8(producer)
+            return self.is_int8(producer) and not isinstance(producer, Embedding)
         readers = self.readers(tensor)
         return tensor not in self.links.outputs and all(
             self.takes_codes(n, tensor) for n in readers
@@ -99,7 +112,9 @@ class _State:
         return len(self.reasons) > before
 
     def _no_gain(self, node: Node) -> str | None:
-        fed = any(map(self._has_codes, coded_inputs(node)))
+        if isinstance(node, Embedding):
+            return None
+        fed = any(map(self._has_codes, self.coded_inputs(node)))
         if isinstance(node, Weighted):
             uses = node.weights.size / (node.inputs[0].channels or 1)
             alone = not self.born_coded(node.inputs[0]) and not self.born_coded(node.output)
@@ -113,7 +128,7 @@ class _State:
     def _has_codes(self, tensor: Tensor) -> bool:
         """Whether codes exist anyway, because they are written or a weighted layer reads them."""
         return self.born_coded(tensor) or any(
-            isinstance(node, Weighted) and self.is_int8(node) and node.inputs[0] is tensor
+            isinstance(node, Weighted) and self.is_int8(node) and tensor in self.coded_inputs(node)
             for node in self.readers(tensor)
         )
 
@@ -124,7 +139,9 @@ def _broadcasts(tensor: Tensor, node: Node) -> bool:
 
 
 def _ties(int8: list[Node], state: _State) -> list[Tie]:
-    coded = (t for n in int8 for t in (*coded_inputs(n), *filter(state.born_coded, n.outputs)))
+    coded = (
+        t for n in int8 for t in (*state.coded_inputs(n), *filter(state.born_coded, n.outputs))
+    )
     tensors = list(dict.fromkeys(coded))
     routes = [route for node in int8 for route in movement.routes(node)]
     uniform = [t for node in int8 if isinstance(node, Lookup) for t in node.inputs + node.outputs]

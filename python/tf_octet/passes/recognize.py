@@ -13,6 +13,8 @@ from tf_octet.graph.ir import Array, Graph, Tensor
 from tf_octet.graph.stock import Stock
 
 _MAX_RANK = 8  # Of OctetAdd and OctetMul.
+# A smaller table saves too little, and narrower rows are outweighed by their steps.
+_SMALLEST_TABLE, _NARROWEST_TABLE = 4096, 8
 
 
 def recognize(graph: Graph) -> Graph:
@@ -83,6 +85,15 @@ def _matmul(node: Stock, editor: Editor) -> Tensor | None:
         weights = np.ascontiguousarray(weights.T)
     _set_channels(node.inputs[0], len(weights))
     return _weighted(nodes.MatMul, node, editor, weights)
+
+
+def _embedding(node: Stock, editor: Editor) -> Tensor | None:
+    table, axis = node.inputs[0].value, node.inputs[2].value
+    if table is None or table.ndim != 2 or axis not in (0, -2) or node.attr("batch_dims"):
+        return None
+    large = table.size >= _SMALLEST_TABLE and table.shape[1] >= _NARROWEST_TABLE
+    usable = large and np.isfinite(table).all()
+    return editor.build(nodes.Embedding, node, node.inputs[:2]) if usable else None
 
 
 def _pool(node: Stock, editor: Editor) -> Tensor | None:
@@ -161,4 +172,5 @@ _RULES: dict[str, Callable[[Stock, Editor], Tensor | None]] = {
     **dict.fromkeys(("MaxPool", "AvgPool"), _pool),
     **dict.fromkeys(("Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "Neg"), _arithmetic),
     "Mean": _mean,
+    "GatherV2": _embedding,
 }

@@ -7,9 +7,8 @@ import tensorflow as tf
 
 from tf_octet.graph.editor import Editor, rewrite
 from tf_octet.graph.ir import Graph, Tensor
-from tf_octet.graph.stock import Stock
+from tf_octet.graph.stock import BATCH_NORMS, Stock
 
-_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 # Stand-ins for free dimensions. They differ, and leave different remainders.
 _PROBE_SIZES = (61, 74, 91)
 
@@ -18,7 +17,7 @@ def respell(graph: Graph) -> Graph:
     read = {t for node in graph.nodes for t in node.inputs} | set(graph.outputs)
 
     def rule(node: Stock, editor: Editor) -> list[Tensor] | None:
-        if node.op in _BATCH_NORMS and read.isdisjoint(node.outputs[1:]):
+        if node.op in BATCH_NORMS and read.isdisjoint(node.outputs[1:]):
             return _batch_norm(node, editor)
         if node.op == "BiasAdd" and node.attr("data_format") == "NCHW" and node.output.rank:
             return editor.trace(node, lambda x, b: x + _on_axis(b, x, "NCHW"), *node.inputs)

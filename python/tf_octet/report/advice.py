@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from tf_octet.calibration.own_errors import OwnError
 from tf_octet.graph.ir import Node
+from tf_octet.graph.nodes import MatMul
 from tf_octet.graph.plan import Placement
 from tf_octet.passes.budget import Outcome
 from tf_octet.report.rows import Row
@@ -18,14 +19,21 @@ from tf_octet.report.rows import Row
 _FLOAT_PRICE = 4
 _LARGEST_STATED_GAIN_DB = 20
 _MOST_KINDS = 8
+WITHOUT_DATA = (
+    "There was no calibration data, so only matrix products and embedding tables are int8, no "
+    "error was measured, and free dimensions count as 1. About 100 real samples would move "
+    "outliers into the weights, round the weights better, put convolutions in int8, and measure "
+    "the error."
+)
 
 
-def for_row(row: Row, own: OwnError, all_multiply_adds: int) -> str:
+def for_row(row: Row, node: Node, own: OwnError, all_multiply_adds: int) -> str:
     gain = -10 * math.log10(max(1 - row.error_share, 1e-9))
     amount = "over 20" if gain > _LARGEST_STATED_GAIN_DB else f"about {gain:.1f}"
-    pattern = json.dumps(glob.escape(row.name), ensure_ascii=False)
+    names = (isinstance(node, MatMul) and node.joined) or (row.name,)
+    patterns = json.dumps([glob.escape(name) for name in dict.fromkeys(names)], ensure_ascii=False)
     work = row.multiply_adds / max(all_multiply_adds, 1)
-    advice = f"keep_float=[{pattern}] gains {amount} dB, with {work:.1%} of the work in float."
+    advice = f"keep_float={patterns} gains {amount} dB, with {work:.1%} of the work in float."
     if own.clipping_noise > own.input_noise / 2:
         return f"Its input is clipped: check the data for outliers, or give more of it. {advice}"
     return advice

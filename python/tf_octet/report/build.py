@@ -34,8 +34,8 @@ def build_report(
     budget: Outcome | None = None,
     progress: bool = False,
 ) -> Report:
-    """Measures on all of `batches`, so pass few."""
-    survey = _Survey(graph, plan, batches[0])
+    """Measures on all of `batches`, so pass few. With none, the rows hold no errors."""
+    survey = _Survey(graph, plan, batches[0] if batches else None)
     for batch in samples.shown(batches, "Measuring", progress):
         survey.add(batch)
     report = Report(survey.rows(), survey.sqnr(), sum(map(samples.size, batches)))
@@ -78,13 +78,15 @@ class _Values:
 class _Survey:
     """Compares the converted model with the float one, batch by batch."""
 
-    def __init__(self, graph: Graph, plan: Plan, example: samples.Batch) -> None:
+    def __init__(self, graph: Graph, plan: Plan, example: samples.Batch | None) -> None:
         counts = cost.multiply_adds(graph, example)
-        self.work = {node: round(count / samples.size(example)) for node, count in counts.items()}
+        size = samples.size(example or ())
+        self.work = {node: round(count / size) for node, count in counts.items()}
+        self._measured = example is not None
         self._graph, self._plan = graph, plan
         self._errors = OwnErrors(plan, graph.nodes)
         self._nodes = [n for n in graph.nodes if n in self.work or n in self._errors.by_node]
-        self._judged = judged_tensors(graph)
+        self._judged = judged_tensors(graph) if self._measured else []
         results = [node.output for node in self._nodes if len(node.outputs) == 1]
         self._values = {tensor: _Values() for tensor in results + self._judged}
         self._converted = lower(graph, plan, list(self._values))
@@ -104,9 +106,10 @@ class _Survey:
     def rows(self) -> tuple[Row, ...]:
         shares = self._errors.shares()
         rows = [self._row(node, shares.get(node, 0.0)) for node in self._nodes]
+        errors = self._errors.by_node
         worst, total = Report(tuple(rows)).worst, sum(self.work.values())
         return tuple(
-            dataclasses.replace(row, advice=advice.for_row(row, self._errors.by_node[node], total))
+            dataclasses.replace(row, advice=advice.for_row(row, node, errors[node], total))
             if row in worst
             else row
             for node, row in zip(self._nodes, rows, strict=True)
@@ -124,11 +127,12 @@ class _Survey:
             int8=int8,
             reason=None if int8 else self._plan.placement.reasons[node],
             multiply_adds=self.work.get(node, 0),
-            own_sqnr=own.sqnr.db if int8 else None,
+            own_sqnr=own.sqnr.db if int8 and self._measured else None,
             accumulated_sqnr=values.sqnr.db if histogram else None,
             error_share=share,
             clipped=own.clipped / max(own.inputs, 1),
             low=low,
             high=high,
             histogram=histogram,
+            row_scales=node in self._plan.placement.by_row,
         )

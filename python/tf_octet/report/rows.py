@@ -16,7 +16,7 @@ class Row:
     Attributes:
         name: The Keras name, or the op's name outside Keras.
         kind: What it does, such as "Conv".
-        weighted: Whether it sums products.
+        weighted: Whether it sums products or is an embedding table.
         int8: Whether it runs in int8.
         reason: Why it stays float, or None.
         multiply_adds: For one sample.
@@ -28,6 +28,7 @@ class Row:
         high: The greatest.
         histogram: Counts of a sample of those results, in equal bins from `low` to `high`.
         advice: What to try, for the worst layers.
+        row_scales: Whether it finds a step for each row of its input at run time.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Row:
     high: float
     histogram: tuple[int, ...]
     advice: str | None = None
+    row_scales: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -20,11 +20,11 @@ def cells(row: Row) -> list[str]:
     return [
         row.name,
         row.kind,
-        "int8" if row.int8 else "float",
+        "int8 by row" if row.row_scales else "int8" if row.int8 else "float",
         _decibels(row.own_sqnr),
         _decibels(row.accumulated_sqnr),
-        f"{row.error_share:.1%}" if row.int8 else "",
-        f"{row.clipped:.3%}" if row.int8 else "",
+        f"{row.error_share:.1%}" if row.own_sqnr is not None else "",
+        f"{row.clipped:.3%}" if row.own_sqnr is not None else "",
         f"{row.multiply_adds:,}" if row.weighted else "",
     ]
 
@@ -42,12 +42,16 @@ def summary(report: Contents) -> str:
 
 def sections(report: Contents) -> dict[str, list[str]]:
     """The sentences that go with the table, under their headings."""
+    floats: dict[str | None, list[str]] = {}
+    for row in report.layers:
+        if not row.int8:
+            floats.setdefault(row.reason, []).append(row.name)
     found = {
         "Worst layers": [
             f"{row.name} causes {row.error_share:.0%} of the error. {row.advice or ''}".strip()
             for row in report.worst
         ],
-        "Float layers": [f"{row.name}: {row.reason}." for row in report.layers if not row.int8],
+        "Float layers": [f"{', '.join(names)}: {reason}." for reason, names in floats.items()],
         "Notes": list(report.notes),
     }
     return {heading: lines for heading, lines in found.items() if lines}

@@ -1,38 +1,9 @@
 // VNNI on 512-bit vectors: a tile of 6 rows by 64 channels takes 24 of the 32 registers.
 #include "tf_ops/core/simd/make_family.h"
-#include "tf_ops/core/simd/x86.h"
+#include "tf_ops/core/simd/zmm.h"
 
 namespace octet {
 namespace {
-
-struct Zmm : Vectors<64> {
-  using Table = ShuffleTable<Zmm>;
-
-  OCTET_INLINE void Widen(Unit codes, Int* parts) {
-    parts[0] = BitCast<Int>(_mm512_cvtepu8_epi32(BitCast<__m128i>(codes)));
-  }
-
-  OCTET_INLINE Unit Narrow(const Float* parts, int zero_point) {
-    const __m128i low_bytes = _mm512_cvtepi32_epi8(BitCast<__m512i>(parts[0] + kRoundingShift));
-    return BitCast<Unit>(low_bytes) + static_cast<uint8_t>(zero_point);
-  }
-
-  OCTET_INLINE Words WidenToWords(const uint8_t* codes) {
-    return BitCast<Words>(_mm512_cvtepu8_epi16(BitCast<__m256i>(Load<Ymm::Bytes>(codes))));
-  }
-
-  OCTET_INLINE Bytes Repeat(Unit unit) {
-    return BitCast<Bytes>(_mm512_broadcast_i32x4(BitCast<__m128i>(unit)));
-  }
-
-  OCTET_INLINE Bytes Shuffle(Bytes table, Bytes index) {
-    return BitCast<Bytes>(_mm512_shuffle_epi8(BitCast<__m512i>(table), BitCast<__m512i>(index)));
-  }
-
-  OCTET_INLINE Bytes Subtract16Saturating(Bytes x) {
-    return BitCast<Bytes>(_mm512_subs_epi8(BitCast<__m512i>(x), _mm512_set1_epi8(16)));
-  }
-};
 
 struct ByteDot {
   using Vec = Zmm;

@@ -2,12 +2,14 @@
 #ifndef TF_OPS_CORE_SIMD_MAKE_FAMILY_H_
 #define TF_OPS_CORE_SIMD_MAKE_FAMILY_H_
 
+#include "tf_ops/core/simd/attention.h"
 #include "tf_ops/core/simd/depthwise.h"
 #include "tf_ops/core/simd/elementwise.h"
 #include "tf_ops/core/simd/finish.h"
 #include "tf_ops/core/simd/gather.h"
 #include "tf_ops/core/simd/gemm.h"
 #include "tf_ops/core/simd/pooling.h"
+#include "tf_ops/core/simd/rows.h"
 #include "tf_ops/core/simd/winograd.h"
 
 namespace octet {
@@ -45,6 +47,10 @@ constexpr Family MakeFamily(const char* name) {
   family.multiply = MultiplyElements<V>;
   family.lookup = LookupElements<V>;
   family.has_nan = HasNan<V>;
+  family.quantize_rows = QuantizeRows<V>;
+  family.scale_rows = ScaleRows<V>;
+  family.normalize = NormalizeRows<V>;
+  family.attend = AttendBlock<V>;
   return family;
 }
 

@@ -27,6 +27,8 @@ struct Neon : Vectors<16> {
            static_cast<uint8_t>(zero_point);
   }
 
+  OCTET_INLINE Float Fma(Float a, Float b, Float c) { return vfmaq_f32(c, a, b); }
+
   // Four lookups of 64 entries. An index past a quarter leaves its lane as it was.
   class Table {
    public:

@@ -41,6 +41,12 @@ struct Vectors {
   static constexpr int kBytes = kSize;
   static constexpr int kLanes = kSize / 4;
   static constexpr int kParts = kUnit / kLanes;  // vectors of 32-bit lanes in a unit
+
+  // a * b + c, rounded once. A family with an instruction for it hides this.
+  OCTET_INLINE Float Fma(Float a, Float b, Float c) {
+    for (int i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+    return c;
+  }
 };
 
 template <class T>

@@ -73,6 +73,10 @@ struct Ymm : Vectors<32> {
     return BitCast<Words>(_mm256_cvtepu8_epi16(BitCast<__m128i>(Load<Unit>(codes))));
   }
 
+#ifndef OCTET_SIMDE  // which may round twice
+  OCTET_INLINE Float Fma(Float a, Float b, Float c) { return _mm256_fmadd_ps(a, b, c); }
+#endif
+
   OCTET_INLINE Bytes Repeat(Unit unit) {
     return BitCast<Bytes>(_mm256_broadcastsi128_si256(BitCast<__m128i>(unit)));
   }

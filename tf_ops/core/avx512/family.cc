@@ -1,0 +1,44 @@
+// AVX-512 without VNNI, as on Skylake servers. It multiplies in the two ways that AVX2 does.
+#include "tf_ops/core/avx512/chained_gemm.h"
+#include "tf_ops/core/simd/make_family.h"
+#include "tf_ops/core/simd/zmm.h"
+
+namespace octet {
+namespace {
+
+struct WordDot {
+  using Vec = Zmm;
+  using Int = Vec::Int;
+  static constexpr Input kInput = Input::kWords;
+  static constexpr int kTaps = 2, kRows = 6, kVectors = 4, kSums = 24;
+  static constexpr float kMacsPerCycle = 30;
+
+  OCTET_INLINE Int Dot(Int sum, Int x, Int w) {
+    const __m512i products = _mm512_madd_epi16(BitCast<__m512i>(x), BitCast<__m512i>(w));
+    return BitCast<Int>(InOrder(_mm512_add_epi32(BitCast<__m512i>(sum), products)));
+  }
+
+  OCTET_INLINE Int WidenWeights(const uint8_t* weights) {
+    return BitCast<Int>(_mm512_cvtepi8_epi16(Load<__m256i>(weights)));
+  }
+
+  OCTET_INLINE void Interleave(const Unit* taps, Int* words) {
+    Int second;
+    Vec::Widen(taps[0], words);
+    Vec::Widen(taps[1], &second);
+    words[0] |= second << 16;
+  }
+};
+
+constexpr Family Make() {
+  Family family = MakeFamily<WordDot, WordDot>("avx512");
+  family.chained_gemm = {
+      MultiplyChained, Gather<Zmm, Input::kBytes>, Input::kBytes, 4, kChainRows, 1};
+  return family;
+}
+
+}  // namespace
+
+constexpr Family kAvx512 = Make();
+
+}  // namespace octet

@@ -1,0 +1,134 @@
+// Micro-kernels that treat each row of a float matrix by itself: quantization and normalization.
+#ifndef TF_OPS_CORE_SIMD_ROWS_H_
+#define TF_OPS_CORE_SIMD_ROWS_H_
+
+#include "tf_ops/core/simd/finish.h"
+
+namespace octet {
+namespace {
+
+// The lanes combined by halves.
+template <class Float, class Combine>
+OCTET_INLINE float Reduce(Float v, Combine combine) {
+  if constexpr (sizeof v == 2 * sizeof(float)) {
+    return combine(v[0], v[1]);
+  } else {
+    typename VectorOf<float, sizeof v / 2>::type halves[2];
+    memcpy(halves, &v, sizeof v);
+    return Reduce(combine(halves[0], halves[1]), combine);
+  }
+}
+
+// Writes x * scale + bias to `stage`, and gives its encoding.
+template <class V>
+OCTET_INLINE RowEncoding StageRow(const FloatRows& x, const float* row, int64_t channels,
+                                  float* stage) {
+  using Float = typename V::Float;
+  Float low[V::kParts] = {}, high[V::kParts] = {}, nan = {};
+  ForEachUnit(
+      channels, [&](int64_t c, auto count) __attribute__((always_inline)) {
+        Float y[V::kParts], scale[V::kParts], bias[V::kParts];
+        LoadFloats<V>(Type::kFloat, row, c, 0, count, y);
+        LoadParameter<V>(true, x.scale, c, count, scale);
+        LoadParameter<V>(true, x.bias, c, count, bias);
+        OCTET_UNROLL
+        for (int p = 0; p < V::kParts; ++p) {
+          y[p] = y[p] * scale[p] + bias[p];
+          if (count < kUnit) y[p] = LoadFirst<Float>(&y[p], 4 * (count - p * V::kLanes));
+          Store(stage + c + p * V::kLanes, y[p]);
+          low[p] = Min(y[p], low[p]);
+          high[p] = Max(y[p], high[p]);
+          nan = y[p] == y[p] ? nan : Splat<Float>(1.0f);
+        }
+      });
+  for (int p = 1; p < V::kParts; ++p) {
+    low[0] = Min(low[0], low[p]);
+    high[0] = Max(high[0], high[p]);
+  }
+  const auto min = [](auto a, auto b) { return Min(a, b); };
+  const auto max = [](auto a, auto b) { return Max(a, b); };
+  return EncodeRow(Reduce(low[0], min), Reduce(high[0], max), Reduce(nan, max) > 0);
+}
+
+template <class V>
+void QuantizeRows(const QuantizeRowsArgs& args) {
+  using Float = typename V::Float;
+  const QuantizeRowsArgs a = args;
+  for (int64_t row = 0; row < a.x.rows; ++row) {
+    const RowEncoding e = StageRow<V>(a.x, a.x.data + row * a.channels, a.channels, a.stage);
+    a.encodings[row] = e;
+    const Float low = Splat<Float>(0.0f - e.zero_point), high = low + 255.0f;
+    for (int64_t c = 0; c < a.channels; c += kUnit) {
+      Float v[V::kParts];
+      OCTET_UNROLL
+      for (int p = 0; p < V::kParts; ++p) {
+        v[p] = Min(Max(Load<Float>(a.stage + c + p * V::kLanes) * e.inverse, low), high);
+      }
+      Store(a.codes + row * a.code_stride + c, V::Narrow(v, e.zero_point));
+    }
+  }
+}
+
+template <class V>
+void ScaleRows(const ScaleRowsArgs& args) {
+  using Uint = typename V::Uint;
+  const ScaleRowsArgs a = args;
+  for (int64_t c = 0; c < a.channels; c += V::kLanes) {
+    const Uint weight_sums = LoadFirst<Uint>(a.weight_sums + c, 4 * (a.channels - c));
+    int32_t* at = a.sums + c;
+    for (int64_t row = 0; row < a.rows; ++row, at += a.stride) {
+      const RowEncoding& e = a.encodings[row];
+      const Uint sums = Load<Uint>(at) - weight_sums * static_cast<uint32_t>(e.zero_point);
+      Store(at,
+            __builtin_convertvector(BitCast<typename V::Int>(sums), typename V::Float) * e.step);
+    }
+  }
+}
+
+// The mean of term(x[c]), where `term` takes a float or a vector.
+template <class V, class Term>
+OCTET_INLINE float RowMean(const float* x, int64_t channels, Term term) {
+  using Float = typename V::Float;
+  static_assert(kUnit == kPartialSums);
+  Float parts[V::kParts] = {};
+  int64_t c = 0;
+  for (; c + kUnit <= channels; c += kUnit) {
+    OCTET_UNROLL
+    for (int p = 0; p < V::kParts; ++p) parts[p] += term(Load<Float>(x + c + p * V::kLanes));
+  }
+  for (int i = 0; c + i < channels; ++i) parts[i / V::kLanes][i % V::kLanes] += term(x[c + i]);
+  OCTET_UNROLL
+  for (int half = V::kParts / 2; half > 0; half /= 2) {
+    for (int p = 0; p < half; ++p) parts[p] += parts[p + half];
+  }
+  return Reduce(parts[0], [](auto a, auto b) { return a + b; }) / static_cast<float>(channels);
+}
+
+template <class V>
+void NormalizeRows(const Normalization& normalization, const float* x, float* out) {
+  using Float = typename V::Float;
+  const Normalization n = normalization;
+  for (int64_t row = 0; row < n.rows; ++row, x += n.channels, out += n.channels) {
+    const float mean = n.centre ? RowMean<V>(x, n.channels, [](auto v) { return v; }) : 0.0f;
+    const auto square = [mean](auto v) { return (v - mean) * (v - mean); };
+    const float inverse = 1.0f / __builtin_sqrtf(RowMean<V>(x, n.channels, square) + n.epsilon);
+    ForEachUnit(
+        n.channels, [&](int64_t c, auto count) __attribute__((always_inline)) {
+          Float v[V::kParts], scale[V::kParts], bias[V::kParts];
+          LoadFloats<V>(Type::kFloat, x, c, 0, count, v);
+          LoadParameter<V>(true, n.scale, c, count, scale);
+          LoadParameter<V>(true, n.bias, c, count, bias);
+          OCTET_UNROLL
+          for (int p = 0; p < V::kParts; ++p) {
+            if (p * V::kLanes >= count) break;
+            StoreFirst(out + c + p * V::kLanes, (v[p] - mean) * inverse * scale[p] + bias[p],
+                       4 * (count - p * V::kLanes));
+          }
+        });
+  }
+}
+
+}  // namespace
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_SIMD_ROWS_H_

@@ -1,73 +1,32 @@
 """Runs tests/core/core_test.cc on every kernel family: natively, under SIMDe and under QEMU."""
 
-import os
 import platform
-import runpy
-import shlex
 import shutil
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from core_programs import (
+    BASELINE,
+    CONFIG,
+    CXX,
+    PATHS,
+    ROOT,
+    TEST,
+    assert_covered,
+    compile_all,
+    link,
+    require,
+    run,
+    sources,
+)
 
 from tf_octet.ops.library import supported_isas
 
-ROOT = Path(__file__).parents[1]
-CONFIG = runpy.run_path(str(ROOT / "tf_ops/build_config.bzl"))
-CXX = shlex.split(os.environ.get("CXX", "g++"))
 ARM_CXX = ["aarch64-linux-gnu-g++"]
 VNNI = ["avx_vnni", "avx512_vnni"]
-PATHS = ["direct", "depthwise", "max pool", "average pool", "add", "multiply", "quantize", "lookup"]
 WINOGRAD = ["winograd2", "winograd4"]
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
-
-
-def require(present, what):
-    if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
-
-
-def run(*command):
-    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def sources(folders):
-    return {
-        source.relative_to(ROOT): flags
-        for folder, flags in folders.items()
-        for source in sorted((ROOT / "tf_ops" / folder).glob("*.cc"))
-    }
-
-
-BASELINE = sources(dict.fromkeys(CONFIG["BASELINE_FOLDERS"], ("-O1",)))
-TEST = {Path("tests/core/core_test.cc"): ["-O1"]}
-
-
-def compile_all(compiler, flags_by_source, folder):
-    def one(source):
-        target = folder / ("_".join(source.parts) + ".o")
-        flags = [*CONFIG["COMMON_FLAGS"], "-Werror", "-I.", *flags_by_source[source]]
-        run(*compiler, *flags, "-c", source, "-o", target)
-        return source, target
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return dict(pool.map(one, flags_by_source))
-
-
-def link(compiler, objects, folder, *flags):
-    run(*compiler, *objects.values(), "-pthread", *flags, "-o", folder / "core_test")
-    return folder / "core_test"
-
-
-def assert_covered(output, families, paths):
-    counts = dict(line.rsplit(": ", 1) for line in output.splitlines())
-    for family in families:
-        for path in paths:
-            assert int(counts[f"{family} {path}"]) >= 10, (family, path)
 
 
 @pytest.fixture(scope="module")

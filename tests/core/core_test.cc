@@ -1,5 +1,5 @@
 // Holds kernel families to the plain reference, bit for bit.
-// Usage: core_test CASES [FAMILY...]. Without a family it tests those that the CPU supports.
+// Usage: core_test CASES[@FIRST_SEED] [FAMILY...]. Without a family it tests all that the CPU has.
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
@@ -255,17 +255,18 @@ int main(int argc, char** argv) {
     if (std::count(argv + 2, argv + argc, std::string(family->name))) families.push_back(family);
   }
   if (argc == 2) families = SupportedFamilies();
-  const uint32_t cases = std::stoi(argv[1]);
-  for (uint32_t seed = 0; seed < 3 * cases; ++seed) CheckConv(seed, ConvCase(seed));
-  CheckDeepSums();
-  for (uint32_t seed = 0; seed < cases; ++seed) {
+  uint32_t cases = 0, first = 0;
+  if (std::sscanf(argv[1], "%u@%u", &cases, &first) < 1) return 2;
+  for (uint32_t i = 0; i < 3 * cases; ++i) CheckConv(3 * first + i, ConvCase(3 * first + i));
+  if (first == 0) CheckDeepSums();
+  for (uint32_t seed = first; seed < first + cases; ++seed) {
     CheckPooling(seed);
     CheckBinary(seed);
     CheckUnary(seed);
     CheckDynamicMatMul(seed);
     CheckFloatOps(seed);
     CheckEachTaskRunsOnce(seed);
-    if (seed < cases / 10) CheckOverlappingCalls(seed);
+    if (seed - first < cases / 10) CheckOverlappingCalls(seed);
   }
   for (const auto& [name, count] : passed) std::printf("%s: %d\n", name.c_str(), count);
   return failures > 0;

@@ -4,8 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 BUILD_REQUIRES := $(shell sed -n '/^requires = /{s/.*\[\(.*\)\]/\1/; s/", /" /g; p}' pyproject.toml)
+BUILD_REQUIRES += $(shell sed -n 's/^SUPPORTED = //p' tools/build_backend.py)
 
-.PHONY: library test test-extended record demo clean
+.PHONY: library test test-extended record demo dist clean
 .NOTPARALLEL:
 
 library: $(VENV)/.tf-octet-tools
@@ -28,6 +29,12 @@ record: library $(VENV)/.tf-octet-extra-dev
 demo: library $(VENV)/.tf-octet-extra-demo
 	$(BIN)/python examples/demo.py $${PHOTOS:+"$$PHOTOS"}
 
+# The wheel is built from the sdist, against the TensorFlow in VENV.
+dist: $(VENV)/.tf-octet-tools
+	$(BIN)/python -m pip install --quiet build
+	rm -rf dist
+	$(BIN)/python -m build --no-isolation
+
 clean:
 	rm -rf build dist python/*.egg-info python/tf_octet/ops/libtf_octet.*
 
@@ -39,6 +46,6 @@ $(VENV)/.tf-octet-tools: pyproject.toml | $(BIN)/python
 	touch $@
 
 # Without isolation, so that TensorFlow is installed once and the library is not compiled again.
-$(VENV)/.tf-octet-extra-%: pyproject.toml | library
+$(VENV)/.tf-octet-extra-%: pyproject.toml setup.py | library
 	$(BIN)/python -m pip install --no-build-isolation --editable '.[$*]'
 	touch $@

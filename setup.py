@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import ninja
-import tensorflow as tf
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 CONFIG = runpy.run_path("tf_ops/build_config.bzl")
+BACKEND = runpy.run_path("tools/build_backend.py")
+TENSORFLOW = BACKEND["find_tensorflow"]()
 BUILD_DIR = Path("build/native")
 LIBRARY = BUILD_DIR / CONFIG["LIBRARY_NAME"]
 CXX = shlex.split(os.environ.get("CXX", "c++"))
@@ -35,10 +36,14 @@ class Unit(NamedTuple):
     compiler: list[str]
 
 
-def tensorflow_flags() -> list[str]:
-    """TensorFlow's compile flags, with its headers as system headers to mute their warnings."""
-    flags = tf.sysconfig.get_compile_flags()
-    return ["-isystem" + flag[2:] if flag.startswith("-I") else flag for flag in flags]
+def tensorflow_flags() -> tuple[list[str], list[str]]:
+    """For the compiler, with TensorFlow's as system headers to mute them, and for the linker."""
+    if not (TENSORFLOW and TENSORFLOW.supported):
+        found = f"TensorFlow {TENSORFLOW.version}" if TENSORFLOW else "no TensorFlow"
+        raise SystemExit(f"tf-octet: found {found}. Run `pip install '{BACKEND['SUPPORTED']}'`.")
+    compiler, linker = TENSORFLOW.flags()
+    print(f"tf-octet: compiling against TensorFlow {TENSORFLOW.version} in {linker[0][2:]}")
+    return ["-isystem" + flag[2:] if flag.startswith("-I") else flag for flag in compiler], linker
 
 
 def find_cuda() -> Path | None:
@@ -72,15 +77,15 @@ def cuda_units() -> Iterator[Unit]:
         yield Unit(source, compiler)
 
 
-def cxx_units(with_cuda: bool) -> Iterator[Unit]:
+def cxx_units(tensorflow: list[str], with_cuda: bool) -> Iterator[Unit]:
     """Every C++ file, in link order."""
     compiler = [*CXX, "-I.", *CONFIG["COMMON_FLAGS"], *shlex.split(os.environ.get("CXXFLAGS", ""))]
     if WERROR:
         compiler.append("-Werror")
-    cuda = {CONFIG["CUDA_FOLDER"]: [], CONFIG["CUDA_TENSORFLOW_FOLDER"]: tensorflow_flags()}
+    cuda = {CONFIG["CUDA_FOLDER"]: [], CONFIG["CUDA_TENSORFLOW_FOLDER"]: tensorflow}
     folders: dict[str, list[str]] = {
         **{folder: [] for folder in CONFIG["BASELINE_FOLDERS"]},
-        **{folder: tensorflow_flags() for folder in CONFIG["TENSORFLOW_FOLDERS"]},
+        **dict.fromkeys(CONFIG["TENSORFLOW_FOLDERS"], tensorflow),
         **(cuda if with_cuda else {}),
         **CONFIG["ISA_FOLDERS"].get(platform.machine(), {}),
     }
@@ -89,16 +94,19 @@ def cxx_units(with_cuda: bool) -> Iterator[Unit]:
             yield Unit(source, compiler + flags)
 
 
-def link_flags(toolkit: Path | None) -> list[str]:
+def link_flags(tensorflow: list[str], toolkit: Path | None) -> list[str]:
     extra = shlex.split(os.environ.get("LDFLAGS", ""))
     if toolkit:
         extra += [f"-L{toolkit / 'lib64'}", f"-L{toolkit / 'lib'}", "-lcudart_static"]
         extra += CONFIG["CUDA_LINK_FLAGS"]
-    return [*CONFIG["LINK_FLAGS"], *tf.sysconfig.get_link_flags(), *extra]
+    # The default linker takes several times as long to read TensorFlow's symbols.
+    linker = ["-fuse-ld=gold"] if shutil.which("ld.gold") else []
+    return [*linker, *CONFIG["LINK_FLAGS"], *tensorflow, *extra]
 
 
 def write_build_file(path: Path, toolkit: Path | None) -> None:
-    units = [*(cuda_units() if toolkit else []), *cxx_units(with_cuda=bool(toolkit))]
+    compiling, linking = tensorflow_flags()
+    units = [*(cuda_units() if toolkit else []), *cxx_units(compiling, with_cuda=bool(toolkit))]
 
     def command(words: list[str]) -> str:
         return ninja.escape(shlex.join(words))
@@ -106,10 +114,11 @@ def write_build_file(path: Path, toolkit: Path | None) -> None:
     with path.open("w") as file:
         writer = ninja.Writer(file)
         writer.variable("builddir", str(BUILD_DIR))
-        compile_command = "$compiler -MD -MF $out.d -c $in -o $out"
+        # The comment makes another release recompile, even if its headers have older dates.
+        compile_command = f"$compiler -MD -MF $out.d -c $in -o $out # {TENSORFLOW.version}"
         writer.rule("compile", compile_command, "compile $in", depfile="$out.d", deps="gcc")
-        link_command = f"{command(CXX)} -shared $in -o $out {command(link_flags(toolkit))}"
-        writer.rule("link", link_command, "link $out")
+        flags = command(link_flags(linking, toolkit))
+        writer.rule("link", f"{command(CXX)} -shared $in -o $out {flags}", "link $out")
         objects = [f"{BUILD_DIR / unit.source}.o" for unit in units]
         for target, (source, compiler) in zip(objects, units, strict=True):
             writer.build(target, "compile", str(source), variables={"compiler": command(compiler)})
@@ -133,10 +142,24 @@ class BuildLibrary(build_ext):
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)  # Writing over it would crash a process that has it loaded.
         shutil.copy(LIBRARY, target)
-        target.with_suffix(".tf_version").write_text(tf.__version__)
+        target.with_suffix(".tf_version").write_text(TENSORFLOW.version)
 
 
 setup(
+    license="Apache-2.0",
+    install_requires=[
+        *BACKEND["pinned"](TENSORFLOW),
+        "h5py>=3.11",
+        "jinja2>=3.1",
+        "keras>=3.15",
+        "numpy>=1.26",
+        "pillow>=10.1",
+        "scipy>=1.11",
+        "tabulate>=0.9",
+        "threadpoolctl>=3.5",
+        "tqdm>=4.60",
+        "typing_extensions>=4.5",
+    ],
     ext_modules=[Extension(f"tf_octet.ops.{LIBRARY.stem}", sources=[])],
     cmdclass={"build_ext": BuildLibrary},
 )

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 _LIBRARY = Path(__file__).resolve().with_name("libtf_octet.so")
-_REBUILD = "run `pip install --no-build-isolation .` in tf-octet's source folder"
+_REBUILD = "run `pip install .` in tf-octet's source folder"
 
 
 def library_path() -> str:

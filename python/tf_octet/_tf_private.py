@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.framework.ops import EagerTensor
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tensorflow.python.trackable.resource import CapturableResource
 
 
@@ -55,7 +56,8 @@ class FlatFunction:
         self._single = isinstance(function.structured_outputs, tf.Tensor | tf.TensorSpec)
         # A capture that is a callable depends on the caller's context, and a handle needs metadata.
         handles = any(t.dtype in (tf.resource, tf.variant) for t in function.outputs)
-        plain = self._results and not handles and not any(map(callable, function._captured_inputs))
+        tensors = all(isinstance(c, EagerTensor) for c in function._captured_inputs)
+        plain = self._results and not handles and tensors
         self._captures = function.captured_inputs if plain else None
 
     def __call__(self, inputs: list[tf.Tensor]) -> Any:
@@ -65,9 +67,27 @@ class FlatFunction:
             or not runtime.executing_eagerly()
             or record.could_possibly_record()
         ):
-            return self.function._call_flat(inputs, self.function.captured_inputs)
+            return self.function._call_flat(
+                inputs, list(map(_local, self.function.captured_inputs))
+            )
         outputs = runtime.call_function(self._name, inputs + self._captures, self._results)
         return outputs[0] if self._single else self.function.function_type.pack_output(outputs)
+
+
+def _local(capture: Any) -> Any:
+    """A model loaded under a strategy captures mirrored variables, which only replicas can read."""
+    mirrored = isinstance(capture, tf.distribute.DistributedValues)
+    if mirrored and tf.distribute.in_cross_replica_context():
+        return capture.distribute_strategy.experimental_local_results(capture)[0].handle
+    return capture
+
+
+def plain_variable(value: Any, **options: Any) -> tf.Variable:
+    """Returns an untrainable variable that no `tf.distribute` strategy takes over.
+
+    A multi-worker strategy would give every worker the chief's value, to go with its own scales.
+    """
+    return ResourceVariable(value, trainable=False, **options)
 
 
 def eager_tensor(array: Any) -> tf.Tensor | None:

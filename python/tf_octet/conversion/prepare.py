@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_octet.calibration.data import batches as read_batches
-from tf_octet.conversion import joining, naming
+from tf_octet.conversion import graph_size, joining, naming
 from tf_octet.conversion.sources import Source, open_source
 from tf_octet.graph.importer import import_function
 from tf_octet.graph.ir import Array, Graph, Tensor
@@ -54,6 +54,7 @@ def prepare(
 ) -> Prepared:
     source, data = open_source(model, data)
     graphs, resources = _import(source, keep_float)
+    graph_size.check(graphs.values())
     initial = [(v, v.read_value()) for v in resources if isinstance(v, tf.Variable)]
     interfaces = {key: endpoint.interface for key, endpoint in source.endpoints.items()}
     main, batches = _read_data(data, samples, graphs, interfaces)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,15 @@ from tf_octet.graph.ir import Graph, Node, Tensor
 from tf_octet.graph.stock import op_name
 
 Step = tuple[Node, list[tf.Tensor], list[tf.Tensor]]
+
+# Below this size an array is a bias, a scale or a shape, and always a constant of the graph.
+_MIN_BULKY_BYTES = 4096
+
+
+def is_bulky(tensor: Tensor) -> bool:
+    """Whether it is a constant to keep out of traced graphs, which protobuf limits to 2 GB."""
+    plain = tensor.dtype != tf.string and not tensor.dtype.is_quantized
+    return plain and tensor.value is not None and tensor.value.nbytes >= _MIN_BULKY_BYTES
 
 
 def known_value(tensor: Tensor) -> tf.Tensor:
@@ -41,9 +51,16 @@ def steps(graph: Graph, inputs: Sequence[Any]) -> Iterator[Step]:
 
 def as_function(graph: Graph, tensors: Sequence[Tensor] | None = None) -> Callable[..., Any]:
     """Returns a `tf.function` from the graph's inputs to a list of `tensors`."""
+
+    def captured(tensor: Tensor) -> tf.Tensor:
+        with tf.init_scope() if is_bulky(tensor) else contextlib.nullcontext():
+            return known_value(tensor)
+
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in graph.inputs]
     function: Callable[..., Any] = tf.function(
-        lambda *inputs: run(graph, inputs, tensors), input_signature=specs, autograph=False
+        lambda *inputs: run(graph, inputs, tensors, captured),
+        input_signature=specs,
+        autograph=False,
     )
     return function
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_octet import _tf_private
 from tf_octet.graph import export
 from tf_octet.graph.ir import Graph, Tensor
 from tf_octet.model.interface import CALL, Interface, Key
@@ -19,8 +20,6 @@ from tf_octet.model.interface import CALL, Interface, Key
 # A variable costs each call a few microseconds, but TensorFlow holds several copies of a constant.
 # So the smallest weights are constants, up to this many bytes in all, and the rest are variables.
 _MAX_CONSTANT_BYTES = 2**21
-# Below this size a float array is a bias or a scale, and always a constant.
-_MIN_FLOAT_WEIGHT_BYTES = 4096
 
 
 def build_module(
@@ -62,7 +61,7 @@ class _Weights:
                 room -= array.nbytes
             else:
                 name = f"weights_{len(self.variables)}"
-                self.variables[key] = tf.Variable(array, trainable=False, name=name)
+                self.variables[key] = _tf_private.plain_variable(array, name=name)
 
     def read(self, tensor: Tensor) -> tf.Tensor:
         variable = self.variables.get(_content(tensor)) if _is_weight(tensor) else None
@@ -70,10 +69,7 @@ class _Weights:
 
 
 def _is_weight(tensor: Tensor) -> bool:
-    if tensor.value is None:
-        return False
-    large = tensor.value.nbytes >= _MIN_FLOAT_WEIGHT_BYTES
-    return bool(tensor.dtype == tf.int8 or (tensor.dtype.is_floating and large))
+    return export.is_bulky(tensor) or (tensor.value is not None and tensor.dtype == tf.int8)
 
 
 def _content(tensor: Tensor) -> Hashable:

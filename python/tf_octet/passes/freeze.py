@@ -55,7 +55,7 @@ def _adopt(captures: list[Tensor]) -> list[Any]:
     for tensor in captures:
         owner = owners.get(id(tensor.capture))
         if isinstance(owner, tf.Variable):
-            owner = tf.Variable(owner.read_value(), trainable=False, shape=owner.shape)
+            owner = _tf_private.plain_variable(owner.read_value(), shape=owner.shape)
             tensor.capture = owner.handle
         if owner is not None:
             resources.append(owner)

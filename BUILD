@@ -1,7 +1,6 @@
 # Builds the same shared object as setup.py, from the same table of folders and flags.
 
-load("@cuda//:config.bzl", "NVCC")
-load("@tensorflow//:config.bzl", "MACHINE", "TENSORFLOW_FLAGS")
+load("@tf_octet_cuda//:config.bzl", "MACHINE", "NVCC")
 load(
     "//:tf_ops/build_config.bzl",
     "BASELINE_FOLDERS",
@@ -17,14 +16,15 @@ load(
     "TENSORFLOW_FOLDERS",
 )
 
-WITH_TENSORFLOW = TENSORFLOW_FOLDERS + ([CUDA_TENSORFLOW_FOLDER] if NVCC else [])
+TENSORFLOW = ["@org_tensorflow//tensorflow/core:" + name for name in ["framework", "lib", "protos_all_cc"]]
 
 CUDA_SOURCES = glob(["tf_ops/%s/*.cu" % CUDA_FOLDER]) if NVCC else []
 
 # Each folder with its own flags, in link order.
-FOLDERS = (
-    [(folder, []) for folder in BASELINE_FOLDERS + ([CUDA_FOLDER] if NVCC else [])] +
-    [(folder, TENSORFLOW_FLAGS) for folder in WITH_TENSORFLOW] +
+GPU_FOLDERS = [(CUDA_FOLDER, []), (CUDA_TENSORFLOW_FOLDER, [])] if NVCC else []
+
+CPU_FOLDERS = (
+    [(folder, []) for folder in BASELINE_FOLDERS + TENSORFLOW_FOLDERS] +
     ISA_FOLDERS.get(MACHINE, {}).items()
 )
 
@@ -39,11 +39,28 @@ cc_library(
         srcs = glob(["tf_ops/%s/*.cc" % folder]),
         copts = COMMON_FLAGS + flags,
         linkstatic = True,
-        deps = [":headers"] + (["@tensorflow//:framework"] if folder in WITH_TENSORFLOW else []),
+        deps = [":headers"] + (TENSORFLOW if folder in TENSORFLOW_FOLDERS + [CUDA_TENSORFLOW_FOLDER] else []),
         alwayslink = True,  # Nothing refers to the objects that register ops and kernels.
     )
-    for folder, flags in FOLDERS
+    for folder, flags in GPU_FOLDERS + CPU_FOLDERS
 ]
+
+# The ops and their CPU kernels, to link into a program such as TensorFlow Serving.
+cc_library(
+    name = "ops",
+    visibility = ["//visibility:public"],
+    deps = [folder.replace("/", "_") for folder, _ in CPU_FOLDERS],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "serve",
+    srcs = ["examples/serve.c"],
+    deps = [
+        ":ops",
+        "@org_tensorflow//tensorflow/c:c_api",
+    ],
+)
 
 [
     genrule(
@@ -60,7 +77,7 @@ cc_library(
     name = "cuda_objects",
     srcs = [source + ".pic.o" for source in CUDA_SOURCES],
     linkstatic = True,
-    deps = ["@cuda//:runtime"],
+    deps = ["@tf_octet_cuda//:runtime"],
     alwayslink = True,
 )
 
@@ -69,5 +86,5 @@ cc_binary(
     linkopts = LINK_FLAGS + (CUDA_LINK_FLAGS if NVCC else []),
     linkshared = True,
     visibility = ["//visibility:public"],
-    deps = (["cuda_objects"] if NVCC else []) + [folder.replace("/", "_") for folder, _ in FOLDERS],
+    deps = (["cuda_objects"] if NVCC else []) + [folder.replace("/", "_") for folder, _ in GPU_FOLDERS] + [":ops"],
 )

@@ -1,4 +1,4 @@
-"""Finds nvcc as setup.py does, and makes its static runtime a Bazel repository."""
+"""Finds nvcc as setup.py does, and makes a Bazel repository of its runtime and this host's kind."""
 
 load("//:tf_ops/build_config.bzl", "OLDEST_NVCC")
 
@@ -40,7 +40,8 @@ def _installed_cuda(ctx):
     else:
         print("tf-octet: building without CUDA kernels, because " + reason)
     ctx.file("BUILD", _BUILD)
-    ctx.file("config.bzl", "NVCC = %r\n" % nvcc)
+    machine = ctx.execute(["uname", "-m"]).stdout.strip()
+    ctx.file("config.bzl", "MACHINE = %r\nNVCC = %r\n" % (machine, nvcc))
 
 installed_cuda = repository_rule(
     _installed_cuda,

@@ -51,5 +51,6 @@ class Report(Contents):
 
 
 def _row(saved: Mapping[str, Any]) -> Row:
-    fields = {field.name: saved[field.name] for field in dataclasses.fields(Row)}
+    # An earlier release's report lacks the newer fields, which have defaults.
+    fields = {f.name: saved[f.name] for f in dataclasses.fields(Row) if f.name in saved}
     return Row(**{**fields, "histogram": tuple(fields["histogram"])})

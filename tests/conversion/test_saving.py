@@ -3,6 +3,7 @@
 import concurrent.futures
 import json
 import os
+import re
 
 import numpy as np
 import pytest
@@ -128,6 +129,11 @@ def test_saving_never_deletes_other_files(q, tmp_path):
             "version 2.*Upgrade",
         ),
         (folder.METADATA, lambda b: b[:50], "damaged"),
+        (folder.METADATA, lambda b: b"[" * 10**5, "tf_octet.json is damaged"),
+        (folder.METADATA, lambda b: b.replace(b": 1,", b": 1e999,", 1), "version is inf"),
+        (folder.METADATA, lambda b: b.replace(b'"wide"', b'"wade"'), "json is damaged.*changed"),
+        (folder.METADATA, lambda b: b.replace(b'"checksum"', b'"checksun"'), "json is damaged"),
+        ("variables/variables.index", lambda b: b[:-45] + b"\xff" + b[-44:], "index has changed"),
         ("saved_model.pb", lambda b: b[:5000], "damaged"),
         ("saved_model.pb", lambda b: b[:99_999] + b"!?" + b[100_001:], "damaged"),
         (
@@ -141,6 +147,47 @@ def test_a_newer_or_damaged_folder_is_refused(saved, tmp_path, name, change, mes
     folder.shutil.copytree(saved, tmp_path, dirs_exist_ok=True)
     (tmp_path / name).write_bytes(change((saved / name).read_bytes()))
     with pytest.raises(ValueError, match=message):
+        octet.load(tmp_path)
+
+
+def test_a_changed_or_missing_asset_is_refused(tmp_path):
+    (tmp_path / "words.txt").write_text("one\ntwo\n")
+    root = tf.Module()
+    root.words = tf.saved_model.Asset(tmp_path / "words.txt")
+    folder.write(tmp_path / "saved", root, {}, {})
+    folder.read(tmp_path / "saved")
+    asset = tmp_path / "saved/assets/words.txt"
+    asset.write_text("two\none\n")
+    with pytest.raises(ValueError, match=r"assets/words\.txt has changed"):
+        folder.read(tmp_path / "saved")
+    asset.unlink()
+    with pytest.raises(ValueError, match=r"assets/words\.txt is missing"):
+        folder.read(tmp_path / "saved")
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        (folder.METADATA, lambda b: b.replace(b'"parameters": [', b'"parameters": ["more", ')),
+        (
+            folder.METADATA,
+            lambda b: b.replace(b'"notes": [', b'"samples": [], "rows": [0], "x": ['),
+        ),
+        (folder.METADATA, lambda b: re.sub(rb'(?<="multiply_adds": )\d+', b'"many"', b)),
+        # The footer then gives a block 2^49 bytes.
+        (
+            "variables/variables.index",
+            lambda b: b[:-48] + b"\1\1\1" + b"\xff" * 6 + b"\x7f" + b[-38:],
+        ),
+    ],
+)
+def test_a_damaged_folder_from_before_the_checksums_is_refused(saved, tmp_path, name, change):
+    folder.shutil.copytree(saved, tmp_path, dirs_exist_ok=True)
+    metadata = json.loads((saved / folder.METADATA).read_text())
+    del metadata["files"], metadata["checksum"]
+    (tmp_path / folder.METADATA).write_text(json.dumps(metadata))
+    (tmp_path / name).write_bytes(change((tmp_path / name).read_bytes()))
+    with pytest.raises(ValueError, match="is damaged"):
         octet.load(tmp_path)
 
 

@@ -34,8 +34,14 @@ def write(path: str | os.PathLike[str], root: Any, signatures: Any, metadata: An
         if extras.is_dir():
             shutil.copytree(extras, fresh / METADATA.parent)
         (fresh / METADATA.parent).mkdir(exist_ok=True)
-        own = {"format_version": FORMAT_VERSION, "sha256": _checksum(fresh)}
-        text = json.dumps(own | metadata)
+        files = sorted(p for part in ("variables", "assets") for p in (fresh / part).rglob("*"))
+        fields = {
+            "format_version": FORMAT_VERSION,
+            "sha256": _file_checksum(fresh / "saved_model.pb"),
+            "files": {str(p.relative_to(fresh)): _file_checksum(p) for p in files if p.is_file()},
+            **metadata,
+        }
+        text = json.dumps(fields | {"checksum": _fields_checksum(fields)})
         (fresh / METADATA).write_text(text, encoding="utf-8")
         _replace(target, fresh)
 
@@ -47,22 +53,29 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
         raise FileNotFoundError(f"There is no model at {folder}.")
     if not (folder / METADATA).is_file():
         raise ValueError(f"{folder} is not a model that tf-octet saved: it has no {METADATA}.")
+    metadata = _read_metadata(folder)
+    checksums = {"saved_model.pb": metadata.get("sha256"), **metadata.get("files", {})}
+    for name, checksum in checksums.items():
+        if not (folder / name).is_file():
+            raise ValueError(f"The SavedModel in {folder} is damaged: {name} is missing.")
+        if _file_checksum(folder / name) != checksum:
+            raise ValueError(
+                f"The SavedModel in {folder} is damaged: {name} has changed since it was saved."
+            )
     try:
-        metadata = json.loads((folder / METADATA).read_text(encoding="utf-8"))
-        version = int(metadata["format_version"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{folder / METADATA} is damaged: {error!r}") from error
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"{folder} has format version {version}, but this release of tf-octet reads up to "
-            f"{FORMAT_VERSION}. Upgrade tf-octet."
-        )
-    try:
-        if _checksum(folder) != metadata.get("sha256"):
-            raise OSError("saved_model.pb has changed since it was saved")
         return tf.saved_model.load(str(folder.resolve())), metadata
-    except (OSError, IndexError, tf.errors.OpError) as error:
-        raise ValueError(f"The SavedModel in {folder} is damaged: {error}") from error
+    except (OSError, IndexError, MemoryError, RuntimeError, tf.errors.OpError) as error:
+        if has_checksums(metadata):
+            raise
+        # A damaged index can ask for any amount of memory.
+        raise ValueError(
+            f"The variables or assets folder in {folder} is damaged, or too large: {error!r}"
+        ) from error
+
+
+def has_checksums(metadata: dict[str, Any]) -> bool:
+    """The first folders have only the graph's. Damage to one key must not pass for that."""
+    return "checksum" in metadata or "files" in metadata
 
 
 def check_replaceable(target: Path) -> None:
@@ -76,9 +89,37 @@ def check_replaceable(target: Path) -> None:
         raise FileExistsError(f"Replacing {target} would delete other files in it: {foreign}.")
 
 
-def _checksum(folder: Path) -> str:
-    """TensorFlow checks its variables, but not the graph, which holds scales and small filters."""
-    return hashlib.sha256((folder / "saved_model.pb").read_bytes()).hexdigest()
+def _read_metadata(folder: Path) -> dict[str, Any]:
+    try:
+        metadata: dict[str, Any] = json.loads((folder / METADATA).read_text(encoding="utf-8"))
+        version = metadata["format_version"]
+        if type(version) is not int or version < 1:
+            raise ValueError(f"its format version is {version!r}")
+        checkable = version <= FORMAT_VERSION and has_checksums(metadata)
+        if checkable and metadata.get("checksum") != _fields_checksum(metadata):
+            raise ValueError("it has changed since it was saved")
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise ValueError(f"{folder / METADATA} is damaged: {error!r}") from error
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{folder} has format version {version}, but this release of tf-octet reads up to "
+            f"{FORMAT_VERSION}. Upgrade tf-octet."
+        )
+    return metadata
+
+
+def _file_checksum(path: Path) -> str:
+    """TensorFlow checks neither the graph nor assets, and takes another model's variables."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _fields_checksum(metadata: dict[str, Any]) -> str:
+    fields = {name: value for name, value in metadata.items() if name != "checksum"}
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
 def _replace(target: Path, fresh: Path) -> None:

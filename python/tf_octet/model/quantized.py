@@ -101,6 +101,8 @@ def load(path: str | os.PathLike[str]) -> QuantizedModel:
     root, metadata = folder.read(path)
     try:
         parameters, report = metadata["parameters"], Report.from_dict(metadata["report"])
-    except (KeyError, TypeError) as error:
+        if not folder.has_checksums(metadata):
+            str(report)  # Fails now, and not on some later use, if a field has the wrong type.
+        return QuantizedModel(root, root.signatures, parameters, report)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{folder.METADATA} in {path} is damaged: {error!r}") from error
-    return QuantizedModel(root, root.signatures, parameters, report)

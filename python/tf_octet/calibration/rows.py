@@ -63,7 +63,7 @@ class RowExamples:
             y = (x - shift) / step
             row_steps = (y.max(1, initial=0) - y.min(1, initial=0)) / 255
             # A zero is coded without error.
-            rounding = np.square(row_steps) @ ((at_rows * (y != 0)) @ np.square(step))
+            rounding = np.square(row_steps) @ (at_rows * (y != 0) * np.square(step)).sum(1)
             weight_steps = np.abs(self._node.times_inputs(step)).max(0) / 127
             y -= y.mean(0)
             weights = np.einsum("rc,rc->r", y, y) @ (at_sums @ np.square(weight_steps))

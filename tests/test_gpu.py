@@ -48,6 +48,16 @@ def resnet(monkeypatch):
 
 
 @pytest.fixture
+def encoder():
+    keras.utils.set_random_seed(0)
+    ids = keras.Input((None,), dtype="int32")
+    x = keras.layers.Embedding(200, 32)(ids)
+    x = keras.layers.LayerNormalization()(x + keras.layers.MultiHeadAttention(2, 16)(x, x))
+    x = keras.layers.Dense(32)(keras.layers.Dense(64, "gelu")(x))
+    return keras.Model(ids, x), np.random.default_rng(0).integers(0, 200, (8, 70), np.int32)
+
+
+@pytest.fixture
 def gpu():
     """The device's name. An op with no kernel there is an error, not a silent move to the CPU."""
     if not tf.config.list_physical_devices("GPU"):
@@ -59,7 +69,7 @@ def gpu():
 
 
 def test_every_op_has_a_gpu_kernel_that_keeps_tensors_on_the_gpu():
-    assert len(OPS) >= 15
+    assert len(OPS) >= 18
     for op in OPS:
         assert gpu_kernels(op), op
         on_host = {name for kernel in gpu_kernels(op) for name in kernel.host_memory_arg}
@@ -67,12 +77,25 @@ def test_every_op_has_a_gpu_kernel_that_keeps_tensors_on_the_gpu():
             assert all(name.startswith(("min_", "max_")) for name in on_host), op
 
 
-def test_every_node_of_a_resnet_has_a_gpu_kernel(resnet):
+def converted_nodes(*arguments):
     if not tf.test.is_built_with_cuda():
         pytest.skip("needs a TensorFlow built for CUDA")
-    graph = octet.quantize(*resnet, fast=True).signatures["serving_default"].graph.as_graph_def()
-    nodes = [node for function in graph.library.function for node in function.node_def]
-    assert {"OctetConv2D", "OctetMaxPool", "OctetMatMul", "ReadVariableOp"} <= {n.op for n in nodes}
+    graph = octet.quantize(*arguments, fast=True).signatures["serving_default"].graph.as_graph_def()
+    return [node for function in graph.library.function for node in function.node_def]
+
+
+def test_of_an_encoder_only_the_int8_gather_lacks_a_gpu_kernel(encoder):
+    nodes = converted_nodes(encoder[0])
+    assert {"OctetDynamicMatMul", "OctetLayerNorm", "OctetAttention"} <= {n.op for n in nodes}
+    lacking = [n for n in nodes if not any(admits(kernel, n) for kernel in gpu_kernels(n.op))]
+    assert [(n.op, n.attr["Tparams"].type) for n in lacking] == [("GatherV2", tf.int8)]
+
+
+def test_every_node_of_a_resnet_has_a_gpu_kernel(resnet):
+    nodes = converted_nodes(*resnet)
+    ops = {node.op for node in nodes}
+    assert {"OctetConv2D", "OctetMaxPool", "ReadVariableOp"} <= ops
+    assert {"OctetMatMul", "OctetDynamicMatMul"} & ops
     for node in nodes:
         usable = [kernel for kernel in gpu_kernels(node.op) if admits(kernel, node)]
         assert usable, node.op
@@ -91,6 +114,11 @@ def model_op_calls(rng):
 
     e = PLAIN | {"x": x, "scale": floats(1e-3), "bias": floats(50), "input_zero_point": 9}
     wide = e | {"scale": floats(1), "out_type": tf.float32, "activation": "gelu"}
+    tokens = rng.normal(size=(2, 70, 32)).astype(np.float32)
+    rows = {"x": tokens, "scale": floats(1), "bias": floats(1)}
+    dynamic = PLAIN | rows | {"input_scale": floats(1), "input_bias": -0.1, "out_type": tf.float32}
+    joined = {"query": tokens, "key": tokens, "value": tokens, "starts": [0, 10, 20]}
+    mask = np.where(rng.random((2, 1, 1, 70)) < 0.3, -np.inf, 0).astype(np.float32)
     return {
         "OctetQuantize": {"x": x.astype(np.float32), "step": floats(3)},
         "OctetDequantize": {"x": x, "step": floats(3)},
@@ -103,6 +131,9 @@ def model_op_calls(rng):
         "OctetMul": e | {"y": x[1]},
         "OctetAvgPool": wide | {"ksize": [2, 2]},
         "OctetGlobalAvgPool": wide,
+        "OctetDynamicMatMul": dynamic | {"weights": weights(32, 32), "residual": [tokens]},
+        "OctetLayerNorm": rows | {"epsilon": 1e-3},
+        "OctetAttention": joined | {"bias": [mask], "heads": 2, "key_size": 5, "value_size": 6},
     }
 
 
@@ -129,13 +160,15 @@ def test_stock_ops_give_the_cpus_bits(gpu, op):
         assert_same_on(gpu, lambda c=case: getattr(octet.raw_ops, op)(**c.inputs, **c.attrs))
 
 
-def test_a_saved_resnet_gives_the_cpus_bits(resnet, gpu, tmp_path):
+@pytest.mark.parametrize("network", ["resnet", "encoder"])
+def test_a_saved_model_gives_the_cpus_bits(network, gpu, tmp_path, request):
+    original, data = request.getfixturevalue(network)
     tf.config.set_soft_device_placement(True)  # Saving and loading have ops for the CPU alone.
-    octet.quantize(*resnet, fast=True).save(tmp_path / "model")
+    octet.quantize(original, data, fast=True).save(tmp_path / "model")
 
     def run():
         model = octet.load(tmp_path / "model")
-        return [model(resnet[1][:batch]) for batch in (8, 1)]
+        return [model(data[:batch]) for batch in (8, 1)]
 
     assert_same_on(gpu, run)
     with tf.device(gpu):
@@ -152,5 +185,9 @@ def test_bad_values_are_refused_and_nan_becomes_code_0(gpu):
                 raw.OctetAdd(x=x, **PLAIN | {"bias": [0.0, np.inf]})
             with pytest.raises(tf.errors.InvalidArgumentError, match="could overflow"):
                 raw.OctetMatMul(x=deep.T.astype(np.uint8), weights=deep, **PLAIN)
+            with pytest.raises(tf.errors.InvalidArgumentError, match="scale must be finite"):
+                raw.OctetLayerNorm(x=[1.0, 2.0], scale=[1.0, np.nan], bias=0.0, epsilon=0.0)
         codes = raw.OctetQuantize(x=[np.nan, 1.0], step=1.0, zero_point=5)
-    assert codes.numpy().tolist() == [0, 6]
+        row = PLAIN | {"weights": np.ones((1, 1), np.int8), "input_scale": 1.0, "input_bias": 0.0}
+        products = raw.OctetDynamicMatMul(x=[[np.nan], [1.0]], output_zero_point=5, **row)
+    assert codes.numpy().tolist() == products.numpy()[:, 0].tolist() == [0, 6]

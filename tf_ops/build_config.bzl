@@ -61,11 +61,12 @@ CUDA_TARGET_FLAGS = [
     "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]",
 ]
 
-# The first four are the arithmetic contract.
+# The first five are the arithmetic contract.
 CUDA_FLAGS = [
     "-fmad=false",
     "-ftz=false",
     "-prec-div=true",
+    "-prec-sqrt=true",
     "-Xcompiler=-ffp-contract=off",
     "-std=c++17",
     "-O3",

@@ -117,6 +117,67 @@ void CheckUnary(uint32_t seed, Comparison& compare) {
   compare.Lookup(count, c.Bytes(count), table);
 }
 
+void CheckDynamic(uint32_t seed, Comparison& compare) {
+  const DynamicCase c(seed);
+  compare.DynamicMatMul(c.x, c.shape, c.weights, c.epilogue);
+}
+
+// A lone weight, the widest tile, the greatest depth that always fits, and an encoder's layer.
+void CheckDynamicEdge(uint32_t seed, Comparison& compare) {
+  const struct {
+    int64_t rows, inputs, outputs;
+  } edges[] = {{9, 1, 1},    {129, 17, 128}, {65, 130, 256},  {127, 520, 128},
+               {3, 64, 127}, {2, 65793, 1},  {2048, 768, 768}};
+  const auto [rows, inputs, outputs] = edges[seed];
+  Case c(seed);
+  const FilterShape shape{1, 1, inputs, outputs};
+  const bool deep = inputs > 60000;
+  float* const x = deep ? c.Floats(rows * inputs, 1, 1) : HardRows(c, rows, inputs);
+  int8_t* const weights = c.Weights(shape);
+  if (deep) {  // one row has the zero point 0, and the other 255
+    std::fill_n(x, inputs, -1.0f);
+    std::fill_n(weights, inputs, -128);
+  }
+  Epilogue e;
+  e.scale = c.Parameter(outputs, 0.5, 2);
+  e.type = Type::kFloat;
+  compare.DynamicMatMul({x, rows, {c.Floats(1, 1, 1), 0}, {}}, shape, weights, e);
+}
+
+void CheckNorm(uint32_t seed, Comparison& compare) {
+  const NormCase c(seed);
+  compare.Normalize(c.norm, c.x);
+}
+
+void CheckAttention(uint32_t seed, Comparison& compare) { compare.Attend(AttentionCase(seed).a); }
+
+// Sizes either side of one tile and of several, no keys, and an encoder's layer.
+void CheckAttentionEdge(uint32_t seed, Comparison& compare) {
+  const struct {
+    int64_t batch, heads, queries, keys, key_size, value_size;
+  } edges[] = {{2, 2, 32, 64, 64, 64},  {1, 1, 33, 129, 63, 65}, {1, 2, 31, 128, 129, 3},
+               {2, 1, 65, 200, 32, 32}, {1, 1, 2, 1000, 5, 130}, {2, 2, 3, 0, 4, 4},
+               {1, 1, 5, 65, 200, 128}, {1, 2, 9, 3, 1, 9},      {8, 12, 197, 197, 64, 64}};
+  const auto [batch, heads, queries, keys, key_size, value_size] = edges[seed];
+  Case c(seed);
+  const auto tokens = [&](int64_t count, int64_t size, float largest) {
+    const int64_t stride = edges[seed].heads * size, floats = edges[seed].batch * count * stride;
+    return Tokens{c.Floats(floats, -largest, largest), size, count * stride, stride};
+  };
+  // Products with the least subnormals round to zeros, whose signs must survive.
+  const float largest_value = seed == 7 ? 2e-45f : 2;
+  compare.Attend({batch,
+                  heads,
+                  queries,
+                  keys,
+                  tokens(queries, key_size, 2),
+                  tokens(keys, key_size, 2),
+                  tokens(keys, value_size, largest_value),
+                  0.2f,
+                  c.Floats(batch * queries * keys, -3, 3),
+                  {queries * keys, 0, keys, 1}});
+}
+
 // Ranges hold 0 or not, and are symmetric or not.
 Affine MakeAffine(Case& c, CodeType type) {
   const float step = c.Real(0.01f, 0.1f);
@@ -163,6 +224,19 @@ void CheckRefusals() {
   expect(cuda::Status::kTooLarge, convolve(MatrixWindow(limit / 16, 3)));  // once unfolded
   expect(cuda::Status::kTooLarge, convolve({1, {1, 1, 65, 1, kMaxExtent}, {}, 16}));
   expect(cuda::Status::kOutOfMemory, convolve(MatrixWindow(5, 3)));
+
+  const auto multiply = [&](int64_t rows) {
+    return cuda::OctetCudaDynamicMatMul(full, cuda::Method::kFastest, {nullptr, rows, {}, {}},
+                                        {{1, 1, 3, 2}, nullptr}, {}, nullptr);
+  };
+  expect(cuda::Status::kTooLarge, multiply(limit / 16));  // once its rows are padded
+  expect(cuda::Status::kOutOfMemory, multiply(5));
+  expect(cuda::Status::kTooLarge,
+         cuda::OctetCudaNormalize(full, {limit / 4, 4, {}, {}}, nullptr, nullptr));
+  const float bias = 0;
+  const int64_t side = 1 << 16;
+  const Attention square{1, 1, side, side, {}, {}, {}, 1, &bias, {0, 0, side, 1}};
+  expect(cuda::Status::kTooLarge, cuda::OctetCudaAttend(full, square, nullptr));
 }
 
 }  // namespace
@@ -180,16 +254,22 @@ int main(int argc, char** argv) {
   const octet::cuda::Status status = octet::cuda::OctetCudaSelfCheck(arena.queue());
   Report("first use", 0, status.code ? status.message : "");
   const uint32_t cases = std::stoi(argv[1]);
+  const bool large = argc > 2;
   for (uint32_t seed = 0; seed < cases; ++seed) {
     for (const uint32_t each : {2 * seed, 2 * seed + 1}) Run("convolution", each, CheckConv);
     Run("pooling", seed, CheckPooling);
     Run("binary", seed, CheckBinary);
     Run("unary", seed, CheckUnary);
     Run("stock", seed, CheckStock);
+    Run("dynamic", seed, CheckDynamic);
+    Run("norm", seed, CheckNorm);
+    Run("attention", seed, CheckAttention);
+    if (seed < (large ? 7 : 6)) Run("dynamic edge", seed, CheckDynamicEdge);
+    if (seed < (large ? 9 : 8)) Run("attention edge", seed, CheckAttentionEdge);
     if (seed < cases / 3) Run("whole chunks", seed, CheckWholeChunks);
     if (seed < 9) Run("pipeline", seed, CheckPipeline);
     if (seed < 2) Run("deep sums", seed, CheckDeepSums);
-    if (seed < 6 && argc > 2) Run("large layer", seed, CheckLargeLayer);
+    if (seed < 6 && large) Run("large layer", seed, CheckLargeLayer);
   }
   CheckRefusals();
   for (const auto& [name, count] : passed) std::printf("%s: %d\n", name.c_str(), count);

@@ -12,8 +12,11 @@ from tf_octet.ops import library
 
 pytestmark = pytest.mark.extended
 
+METHODS = ["convolution", "dp4a", "mma 64x64", "mma 128x64", "mma 128x128"]
 KERNELS = [
-    *("convolution", "depthwise", "dp4a", "mma 64x64", "mma 128x64", "mma 128x128"),
+    *METHODS,
+    *(f"dynamic {method}" for method in METHODS),
+    *("depthwise", "layer norm", "attention"),
     *("max pool", "average pool", "add", "multiply", "quantize", "dequantize", "lookup"),
     *("relu x", "affine int8", "affine float64", "permute", "refusal"),
 ]
@@ -92,9 +95,12 @@ def test_no_later_compiler_may_fuse_or_approximate(dump):
     """PTX's add and mul may be fused unless they name a rounding mode."""
     assert "compute_80" in library.cuda_targets()
     ptx = dump("--dump-ptx")["sm_80"]
-    found = set(re.findall(r"\b(?:add|sub|mul|mad|fma|div|rcp)[.\w]*\.f(?:32|64)\b", ptx))
-    assert {"mul.rn.f32", "add.rn.f32", "div.rn.f32"} <= found
-    assert [x for x in found if not re.fullmatch(r"(add|sub|mul|div|rcp)\.rn\.f\d\d", x)] == []
+    found = set(re.findall(r"\b(?:add|sub|mul|mad|fma|div|rcp|r?sqrt)[.\w]*\.f(?:32|64)\b", ptx))
+    assert {"mul.rn.f32", "add.rn.f32", "div.rn.f32", "sqrt.rn.f32"} <= found
+    exact = r"(add|sub|mul|fma|div|rcp|sqrt)\.rn\.f\d\d"
+    assert [x for x in found if not re.fullmatch(exact, x)] == []
+    [fusing] = [code for code in re.split(r"\.(?:entry|func) ", ptx) if "fma.rn" in code]
+    assert "AttentionKernel" in fusing.splitlines()[0]
     assert ".ftz" not in ptx
 
 

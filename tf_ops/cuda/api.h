@@ -80,6 +80,13 @@ Status OctetCudaDequantize(const Queue& queue, int64_t count, int64_t channels, 
 Status OctetCudaLookup(const Queue& queue, int64_t count, const uint8_t* x, const uint8_t* table,
                        uint8_t* out);
 
+// The filter is a matrix: 1 x 1, with one group.
+Status OctetCudaDynamicMatMul(const Queue& queue, Method method, const FloatRows& x,
+                              const PackedFilter& filter, const Epilogue& epilogue, void* out);
+Status OctetCudaNormalize(const Queue& queue, const Normalization& norm, const float* x,
+                          float* out);
+Status OctetCudaAttend(const Queue& queue, const Attention& attention, float* out);
+
 // These two match ReluX and AffineConvRelu of the core, and allow an empty output.
 Status OctetCudaReluX(const Queue& queue, const ReluXPlan& plan, int64_t count, const void* x,
                       void* out);
@@ -99,6 +106,22 @@ inline int64_t Count(const Broadcast& shape) {
   int64_t count = 1;
   for (int axis = 0; axis < shape.rank; ++axis) count *= shape.dims[axis];
   return count;
+}
+
+inline int64_t Count(const Attention& a) { return a.batch * a.queries * a.heads * a.value.size; }
+
+// The floats from the first to the last that attention reads of `count` tokens, and of its bias.
+inline int64_t Span(const Attention& a, const Tokens& tokens, int64_t count) {
+  if (count == 0) return 0;
+  return (a.batch - 1) * tokens.batch_stride + (count - 1) * tokens.token_stride +
+         a.heads * tokens.size;
+}
+
+inline int64_t BiasSpan(const Attention& a) {
+  if (!a.bias || a.keys == 0) return 0;
+  const int64_t* const s = a.bias_strides;
+  return (a.batch - 1) * s[0] + (a.heads - 1) * s[1] + (a.queries - 1) * s[2] +
+         (a.keys - 1) * s[3] + 1;
 }
 
 template <class T>

@@ -101,13 +101,9 @@ void Comparison::Expect(const std::string& kernel, const Result& expected,
   ++passed_[kernel];
 }
 
-void Comparison::Convolve(const Window& window, const Operand& x, const FilterShape& shape,
-                          const int8_t* weights, const Epilogue& epilogue) {
-  const int64_t count = OutputPixels(window) * shape.outputs;
-  Result expected(epilogue.type, count);
-  reference::Convolve(window, x, shape, weights, epilogue, expected.bytes.data());
-  const Operand codes = Upload(x, Inputs(window));
-  const Epilogue e = Upload(epilogue, shape.outputs, count);
+void Comparison::ExpectOfEachMethod(
+    const std::string& prefix, const Result& expected, const FilterShape& shape,
+    const int8_t* weights, const std::function<Status(Method, const PackedFilter&, void*)>& run) {
   const int8_t* const stored = Upload(weights, Count(shape));
   uint8_t* packed;
   DeviceTraits device;
@@ -123,10 +119,23 @@ void Comparison::Convolve(const Window& window, const Operand& x, const FilterSh
         std::pair(Method::kMma128x64, "mma 128x64"),
         std::pair(Method::kMma128x128, "mma 128x128")}) {
     if (!OctetCudaHandles(device, method, shape)) continue;
-    Expect(name, expected, [&, method = method](void* out) {
-      return OctetCudaConvolve(queue_, method, window, codes, {shape, packed}, e, out);
+    Expect(prefix + name, expected, [&, method = method](void* out) {
+      return run(method, {shape, packed}, out);
     });
   }
+}
+
+void Comparison::Convolve(const Window& window, const Operand& x, const FilterShape& shape,
+                          const int8_t* weights, const Epilogue& epilogue) {
+  const int64_t count = OutputPixels(window) * shape.outputs;
+  Result expected(epilogue.type, count);
+  reference::Convolve(window, x, shape, weights, epilogue, expected.bytes.data());
+  const Operand codes = Upload(x, Inputs(window));
+  const Epilogue e = Upload(epilogue, shape.outputs, count);
+  const auto run = [&](Method method, const PackedFilter& filter, void* out) {
+    return OctetCudaConvolve(queue_, method, window, codes, filter, e, out);
+  };
+  ExpectOfEachMethod("", expected, shape, weights, run);
 }
 
 // The zero point serves as the padding code.
@@ -200,6 +209,45 @@ void Comparison::Lookup(int64_t count, const uint8_t* x, const uint8_t* table) {
   Expect("lookup", expected, [&](void* out) {
     return OctetCudaLookup(queue_, count, codes, entries, static_cast<uint8_t*>(out));
   });
+}
+
+void Comparison::DynamicMatMul(const FloatRows& x, const FilterShape& shape, const int8_t* weights,
+                               const Epilogue& epilogue) {
+  const int64_t count = x.rows * shape.outputs;
+  Result expected(epilogue.type, count);
+  reference::DynamicMatMul(x, shape, weights, epilogue, expected.bytes.data());
+  const FloatRows rows{Upload(x.data, x.rows * shape.inputs), x.rows, Upload(x.scale, shape.inputs),
+                       Upload(x.bias, shape.inputs)};
+  const Epilogue e = Upload(epilogue, shape.outputs, count);
+  const auto run = [&](Method method, const PackedFilter& filter, void* out) {
+    return OctetCudaDynamicMatMul(queue_, method, rows, filter, e, out);
+  };
+  ExpectOfEachMethod("dynamic ", expected, shape, weights, run);
+}
+
+void Comparison::Normalize(const Normalization& norm, const float* x) {
+  const int64_t count = norm.rows * norm.channels;
+  Result expected(Type::kFloat, count);
+  reference::Normalize(norm, x, reinterpret_cast<float*>(expected.bytes.data()));
+  Normalization n = norm;
+  n.scale = Upload(norm.scale, norm.channels);
+  n.bias = Upload(norm.bias, norm.channels);
+  const float* const values = Upload(x, count);
+  Expect("layer norm", expected, [&](void* out) {
+    return OctetCudaNormalize(queue_, n, values, static_cast<float*>(out));
+  });
+}
+
+void Comparison::Attend(const Attention& attention) {
+  Result expected(Type::kFloat, Count(attention));
+  reference::Attend(attention, reinterpret_cast<float*>(expected.bytes.data()));
+  Attention a = attention;
+  a.query.data = Upload(a.query.data, Span(a, a.query, a.queries));
+  a.key.data = Upload(a.key.data, Span(a, a.key, a.keys));
+  a.value.data = Upload(a.value.data, Span(a, a.value, a.keys));
+  a.bias = Upload(a.bias, BiasSpan(a));
+  Expect("attention", expected,
+         [&](void* out) { return OctetCudaAttend(queue_, a, static_cast<float*>(out)); });
 }
 
 void Comparison::ReluX(const ReluXPlan& plan, int64_t count, const void* x) {

@@ -30,6 +30,11 @@ class Comparison {
   void Quantize(int64_t count, int64_t channels, const float* x, PerChannel step, int zero_point);
   void Dequantize(int64_t count, int64_t channels, const Operand& x, PerChannel step);
   void Lookup(int64_t count, const uint8_t* x, const uint8_t* table);
+  // Tries every Method too.
+  void DynamicMatMul(const FloatRows& x, const FilterShape& shape, const int8_t* weights,
+                     const Epilogue& epilogue);
+  void Normalize(const Normalization& norm, const float* x);
+  void Attend(const Attention& attention);
   void ReluX(const ReluXPlan& plan, int64_t count, const void* x);
   void AffineConvRelu(const AffineConv& conv, const void* x, const void* w);
   void Permute(const std::vector<int>& sources, int row_bytes, const uint8_t* x);
@@ -61,6 +66,10 @@ class Comparison {
   Epilogue Upload(Epilogue epilogue, int64_t channels, int64_t residual_count);
   void Expect(const std::string& kernel, const Result& expected,
               const std::function<Status(void* out)>& run);
+  // Packs the weights, and expects the result of each Method. Its name follows `prefix`.
+  void ExpectOfEachMethod(const std::string& prefix, const Result& expected,
+                          const FilterShape& shape, const int8_t* weights,
+                          const std::function<Status(Method, const PackedFilter&, void* out)>& run);
 
   const Queue queue_;
   const bool misaligned_;

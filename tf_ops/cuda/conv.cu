@@ -4,7 +4,10 @@
 namespace octet::cuda {
 namespace {
 
-bool IsDepthwise(const FilterShape& s) { return s.inputs == 1 && s.outputs == s.groups; }
+// A lone weight counts as a matrix, so that every matrix is packed as one.
+bool IsDepthwise(const FilterShape& s) {
+  return s.inputs == 1 && s.outputs == s.groups && s.height * s.width * s.outputs > 1;
+}
 
 template <class ByteAt>
 OCTET_DEVICE Chunk MakeChunk(ByteAt byte_at) {
@@ -104,6 +107,14 @@ Method FastestMethod(const DeviceTraits& device, int64_t pixels, const MatrixLay
   return large ? Method::kMma128x128 : Method::kMma128x64;
 }
 
+Status Resolve(Method* method, int64_t pixels, const MatrixLayout& layout) {
+  if (*method != Method::kFastest) return {};
+  DeviceTraits device;
+  OCTET_TRY(OctetCudaTraits(&device));
+  *method = FastestMethod(device, pixels, layout);
+  return {};
+}
+
 }  // namespace
 
 MatrixLayout::MatrixLayout(const FilterShape& shape) {
@@ -148,16 +159,27 @@ Status OctetCudaConvolve(const Queue& queue, Method method, const Window& window
     return Depthwise(queue, window, x, static_cast<const uint8_t*>(filter.data), output);
   }
   const MatrixLayout layout(filter.shape);
-  if (method == Method::kFastest) {
-    DeviceTraits device;
-    OCTET_TRY(OctetCudaTraits(&device));
-    method = FastestMethod(device, OutputPixels(window), layout);
-  }
+  OCTET_TRY(Resolve(&method, OutputPixels(window), layout));
   Window chunked = window;
   Operand codes = x;
   if (layout.inputs % kChunk || !Aligned(x.data))
     OCTET_TRY(Unfold(queue, layout, &chunked, &codes));
   return ImplicitGemm(queue, method, chunked, codes, layout, filter.data, output);
+}
+
+Status OctetCudaDynamicMatMul(const Queue& queue, Method method, const FloatRows& x,
+                              const PackedFilter& filter, const Epilogue& epilogue, void* out) {
+  const MatrixLayout layout(filter.shape);
+  const Window window = MatrixWindow(x.rows, layout.run);
+  OCTET_TRY(CheckWindow(window, filter.shape.outputs));
+  uint8_t* codes;
+  RowEncoding* encodings;
+  OCTET_TRY(Allocate(queue, x.rows * layout.run, &codes));
+  OCTET_TRY(Allocate(queue, x.rows, &encodings));
+  OCTET_TRY(QuantizeRows(queue, x, filter.shape.inputs, layout.run, codes, encodings));
+  OCTET_TRY(Resolve(&method, x.rows, layout));
+  return ImplicitGemm(queue, method, window, {codes}, layout, filter.data, Output(epilogue, out),
+                      encodings);
 }
 
 }  // namespace octet::cuda

@@ -1,7 +1,8 @@
-// What the parts of the convolution share: the layout of packed weights, and the two kernels.
+// What the parts of the convolution share: the layout of packed weights, and the kernels.
 #ifndef TF_OPS_CUDA_CONV_CUH_
 #define TF_OPS_CUDA_CONV_CUH_
 
+#include "tf_ops/core/row_math.h"
 #include "tf_ops/cuda/epilogue.cuh"
 
 namespace octet::cuda {
@@ -34,9 +35,15 @@ OCTET_DEVICE uint32_t ChannelOfColumn(uint32_t column) {
          column % 2;
 }
 
-// `x` is aligned, and each group has whole chunks of its channels.
+// `x` is aligned, and each group has whole chunks of its channels. With `encodings`, each pixel has
+// a step and a zero point of its own, that of `x` is 0, and there is one group.
 Status ImplicitGemm(const Queue& queue, Method method, const Window& window, const Operand& x,
-                    const MatrixLayout& layout, const void* packed, const Output& output);
+                    const MatrixLayout& layout, const void* packed, const Output& output,
+                    const RowEncoding* encodings = nullptr);
+
+// Writes each row's encoding, and its codes padded to `stride`, a whole number of chunks.
+Status QuantizeRows(const Queue& queue, const FloatRows& x, uint32_t channels, uint32_t stride,
+                    uint8_t* codes, RowEncoding* encodings);
 
 // `weights` are in their stored layout.
 Status Depthwise(const Queue& queue, const Window& window, const Operand& x, const uint8_t* weights,

@@ -16,6 +16,11 @@ class Rounder {
         high_(std::clamp<float>(max, -zero_point, 255 - zero_point)),
         offset_((zero_point - kRoundingShiftBits) * kEachByte) {}
 
+  OCTET_DEVICE explicit Rounder(int zero_point)
+      : low_(-zero_point),
+        high_(255 - zero_point),
+        offset_((zero_point - kRoundingShiftBits) * kEachByte) {}
+
   // The zero point joins as an integer, since an odd one would change how ties round. The word is
   // linear in its four codes, so one offset serves them all.
   OCTET_DEVICE uint32_t operator()(Quad<float> v) const {
@@ -38,6 +43,10 @@ OCTET_DEVICE Quad<float> operator*(Quad<float> a, Quad<float> b) {
 
 OCTET_DEVICE Quad<float> operator+(Quad<float> a, Quad<float> b) {
   return {{a.at[0] + b.at[0], a.at[1] + b.at[1], a.at[2] + b.at[2], a.at[3] + b.at[3]}};
+}
+
+OCTET_DEVICE Quad<float> operator-(Quad<float> a, Quad<float> b) {
+  return {{a.at[0] - b.at[0], a.at[1] - b.at[1], a.at[2] - b.at[2], a.at[3] - b.at[3]}};
 }
 
 OCTET_DEVICE Quad<float> ToFloat(Quad<int32_t> sums) {

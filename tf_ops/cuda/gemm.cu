@@ -192,8 +192,19 @@ class Block {
 #pragma unroll 1
     for (uint32_t i = threadIdx.x; i < T::kRows * kQuads; i += kThreads) {
       const Place place = PlaceOf(i / kQuads, i % kQuads * 4);
-      if (place.count) gemm_.output.FinishSums(staged(i / kQuads, i % kQuads), place);
+      if (!place.count) continue;
+      const Quad<int32_t> sums = staged(i / kQuads, i % kQuads);
+      gemm_.encodings ? FinishRow(sums, place) : gemm_.output.FinishSums(sums, place);
     }
+  }
+
+  // These sums started at 0, since each row has a zero point of its own.
+  OCTET_DEVICE void FinishRow(Quad<int32_t> sums, Place place) const {
+    const RowEncoding row = gemm_.encodings[place.row];
+    const Quad<int32_t> weights = gemm_.weight_sums[place.channel / 4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums.at[i] -= row.zero_point * weights.at[i];
+    gemm_.output.Finish(ToFloat(sums) * Splat(row.step), place);
   }
 
   const Gemm& gemm_;
@@ -230,11 +241,13 @@ bool IsLinear(const Output& output, const MatrixLayout& layout) {
 }  // namespace
 
 Status ImplicitGemm(const Queue& queue, Method method, const Window& window, const Operand& x,
-                    const MatrixLayout& layout, const void* packed, const Output& output) {
+                    const MatrixLayout& layout, const void* packed, const Output& output,
+                    const RowEncoding* encodings) {
   const auto* const weights = static_cast<const uint8_t*>(packed);
   const Gemm gemm{Image(window),
                   static_cast<const uint8_t*>(x.data),
                   x.zero_point,
+                  encodings,
                   weights,
                   reinterpret_cast<const Quad<int32_t>*>(weights + layout.weight_bytes()),
                   static_cast<uint32_t>(OutputPixels(window)),
@@ -247,7 +260,7 @@ Status ImplicitGemm(const Queue& queue, Method method, const Window& window, con
                   Divisor(),
                   Divisor(layout.groups),
                   output,
-                  IsLinear(output, layout)};
+                  !encodings && IsLinear(output, layout)};
   switch (method) {
     case Method::kMma128x128:
       return LaunchTiles<Tile<128, 128, 4, 2>>(queue, layout, gemm);

@@ -13,6 +13,7 @@ struct Gemm {
   Image image;
   const uint8_t* x;
   int zero_point;
+  const RowEncoding* encodings;  // one for each pixel, or null
   const uint8_t* weights;
   const Quad<int32_t>* weight_sums;
   uint32_t pixels, steps, channels;

@@ -4,6 +4,7 @@
 
 #include <initializer_list>
 
+#include "tf_ops/core/activations.h"
 #include "tf_ops/core/window.h"
 #include "tf_ops/cuda/hardware.cuh"
 
@@ -99,6 +100,17 @@ struct Image {
   Slider y, x;
   uint32_t channels;
 };
+
+// Joins the values of each kLanes neighbouring lanes, halves first, and gives all of them the
+// result. The whole warp must call it.
+template <int kLanes, class Join>
+OCTET_DEVICE float AcrossLanes(float value, Join join) {
+#pragma unroll
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+    value = join(value, BitCast<float>(__shfl_xor_sync(~0u, BitCast<int32_t>(value), distance)));
+  }
+  return value;
+}
 
 constexpr int kForEachThreads = 256;
 

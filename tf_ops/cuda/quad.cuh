@@ -18,6 +18,11 @@ OCTET_DEVICE Quad<T> Splat(T value) {
   return {{value, value, value, value}};
 }
 
+// How many of the four elements from `first` on lie before `end`.
+OCTET_DEVICE int QuadCount(uint32_t first, uint32_t end) {
+  return first < end ? min(end - first, 4u) : 0;
+}
+
 template <class T>
 OCTET_DEVICE bool IsWhole(const T* address, int count) {
   return count == 4 && reinterpret_cast<uintptr_t>(address) % sizeof(Quad<T>) == 0;

@@ -85,6 +85,21 @@ void CheckOtherModelOps(const Inputs& in, Comparison& compare) {
   compare.Lookup(201, in.bytes(), in.bytes(300));
 }
 
+void CheckTransformerOps(const Inputs& in, Comparison& compare) {
+  // The bias puts 0 inside each row's range, so that the zero points differ.
+  const float shift = -0.5f;
+  const FloatRows rows{in.floats(), 70, {in.floats(50)}, {&shift, 0}};
+  compare.DynamicMatMul(rows, {1, 1, 150, 128}, in.weights(),
+                        in.MakeEpilogue(Type::kFloat, true, Activation::kGelu));
+  for (const bool centre : {true, false}) {
+    compare.Normalize({35, 70, {in.floats(100)}, {in.floats(200)}, 1e-3f, centre}, in.floats());
+  }
+  // Queries, keys and channels each take more than one tile. Every other key is unaligned.
+  const Tokens query{in.floats(), 68, 0, 136}, key{in.floats(5000), 68, 0, 138};
+  const Tokens value{in.floats(15000), 66, 0, 132};
+  compare.Attend({1, 2, 35, 70, query, key, value, 0.7f, in.floats(25000), {0, 2450, 70, 1}});
+}
+
 void CheckStockOps(const Inputs& in, Comparison& compare) {
   const Affine input{CodeType::kInt8, {-2, 9}};
   compare.ReluX(PlanReluX(input, 6, CodeType::kUint16), 201, in.bytes());
@@ -110,6 +125,7 @@ Status OctetCudaSelfCheck(const Queue& queue) {
     Comparison compare(queue);
     CheckConvolutions(inputs, compare);
     CheckOtherModelOps(inputs, compare);
+    CheckTransformerOps(inputs, compare);
     CheckStockOps(inputs, compare);
     if (compare.code() == Status::kOutOfMemory) {
       return {Status::kOutOfMemory, "out of GPU memory for the self-check"};

@@ -17,6 +17,10 @@ struct Cpu {
     static absl::Status Steps(OpKernelContext*, PerChannel steps, int64_t channels) {
       return CheckSteps(steps, channels);
     }
+    static absl::Status Finite(OpKernelContext*, PerChannel values, const char* name,
+                               int64_t channels) {
+      return CheckFinite(values, name, channels);
+    }
     static absl::Status Finite(OpKernelContext*, const Epilogue& epilogue, int64_t channels) {
       return CheckFinite(epilogue, channels);
     }
@@ -83,7 +87,9 @@ struct Cpu {
                                     const Filter& filter, const Epilogue& epilogue, void* out) {
     const bool finite = octet::DynamicMatMul(TfPool(context), x, filter, epilogue, out);
     if (finite || epilogue.type == Type::kFloat) return absl::OkStatus();
-    return Invalid("x * input_scale + input_bias holds NaN or infinity, which has no int8 form");
+    return Invalid(
+        "x * input_scale + input_bias has a row with NaN or an infinite range, "
+        "which has no int8 form");
   }
 
   static absl::Status Normalize(OpKernelContext* context, const Normalization& norm, const float* x,

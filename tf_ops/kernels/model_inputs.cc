@@ -61,12 +61,17 @@ absl::StatusOr<PerChannel> ReadPerChannel(const Tensor& tensor, const char* name
   return PerChannel{static_cast<const float*>(tensor.data()), tensor.dims()};
 }
 
-absl::Status CheckFinite(const Epilogue& e, int64_t channels) {
+absl::Status CheckFinite(PerChannel values, const char* name, int64_t channels) {
   constexpr float kLargest = std::numeric_limits<float>::max();
+  if (AllWithin(values, channels, -kLargest, kLargest)) return absl::OkStatus();
+  return Invalid(name, " must be finite");
+}
+
+absl::Status CheckFinite(const Epilogue& e, int64_t channels) {
   for (const auto& [name, values] : {std::pair("scale", e.scale), std::pair("bias", e.bias),
                                      std::pair("residual_scale", e.residual_scale),
                                      std::pair("activation_scale", e.activation_scale)}) {
-    if (!AllWithin(values, channels, -kLargest, kLargest)) return Invalid(name, " must be finite");
+    TF_RETURN_IF_ERROR(CheckFinite(values, name, channels));
   }
   return absl::OkStatus();
 }

@@ -19,7 +19,8 @@ absl::Status CheckRank(const Tensor& tensor, const char* name, int rank);
 
 absl::StatusOr<PerChannel> ReadPerChannel(const Tensor& tensor, const char* name, int64_t channels);
 
-// These three read the values, which must be in host memory.
+// These read the values, which must be in host memory.
+absl::Status CheckFinite(PerChannel values, const char* name, int64_t channels);
 absl::Status CheckFinite(const Epilogue& epilogue, int64_t channels);
 absl::Status CheckSteps(PerChannel steps, int64_t channels);
 absl::Status CheckSums(const Weights& weights);

@@ -9,6 +9,25 @@
 
 namespace octet {
 
+// A per-channel input outside the epilogue.
+template <class Device>
+class FiniteInput {
+ public:
+  FiniteInput(int index, const char* name) : index_(index), name_(name) {}
+
+  absl::StatusOr<PerChannel> Read(OpKernelContext* context, int64_t channels) {
+    TF_ASSIGN_OR_RETURN(const PerChannel values,
+                        ReadPerChannel(context->input(index_), name_, channels));
+    TF_RETURN_IF_ERROR(checks_.Finite(context, values, name_, channels));
+    return values;
+  }
+
+ private:
+  const int index_;
+  const char* const name_;
+  typename Device::ValueChecks checks_;
+};
+
 template <class Device>
 class DynamicMatMulKernel : public WeightedKernel<Device> {
  public:
@@ -21,14 +40,15 @@ class DynamicMatMulKernel : public WeightedKernel<Device> {
     TensorShape shape;
     TF_ASSIGN_OR_RETURN(const FilterShape filter, ReadMatrixShape(x, context->input(1), &shape));
     FloatRows rows{static_cast<const float*>(x.data()), x.NumElements() / filter.inputs, {}, {}};
-    TF_ASSIGN_OR_RETURN(rows.scale,
-                        ReadPerChannel(context->input(2), "input_scale", filter.inputs));
-    TF_ASSIGN_OR_RETURN(rows.bias, ReadPerChannel(context->input(3), "input_bias", filter.inputs));
+    TF_ASSIGN_OR_RETURN(rows.scale, scale_.Read(context, filter.inputs));
+    TF_ASSIGN_OR_RETURN(rows.bias, bias_.Read(context, filter.inputs));
     const auto multiply = [&](const Operand&, const auto& packed, const Epilogue& e, void* out) {
       return Device::DynamicMatMul(context, rows, packed, e, out);
     };
     return this->WithWeights(context, filter, shape, multiply);
   }
+
+  FiniteInput<Device> scale_{2, "input_scale"}, bias_{3, "input_bias"};
 };
 
 template <class Device>
@@ -50,8 +70,8 @@ class LayerNormKernel : public Kernel {
     if (norm.channels > kMaxExtent) {
       return Invalid("x has ", norm.channels, " channels; the limit is ", kMaxExtent);
     }
-    TF_ASSIGN_OR_RETURN(norm.scale, ReadPerChannel(context->input(1), "scale", norm.channels));
-    TF_ASSIGN_OR_RETURN(norm.bias, ReadPerChannel(context->input(2), "bias", norm.channels));
+    TF_ASSIGN_OR_RETURN(norm.scale, scale_.Read(context, norm.channels));
+    TF_ASSIGN_OR_RETURN(norm.bias, bias_.Read(context, norm.channels));
     return Produce(context, x.shape(), [&](void* out) {
       norm.rows = x.NumElements() / norm.channels;
       return Device::Normalize(context, norm, static_cast<const float*>(x.data()),
@@ -60,6 +80,7 @@ class LayerNormKernel : public Kernel {
   }
 
   Normalization attrs_;
+  FiniteInput<Device> scale_{1, "scale"}, bias_{2, "bias"};
 };
 
 template <class Device>

@@ -90,10 +90,19 @@ absl::Status AttentionShape(InferenceContext* c) {
   TF_RETURN_IF_ERROR(c->GetAttr("value_size", &value_size));
   ShapeHandle inputs[3];
   for (int i = 0; i < 3; ++i) TF_RETURN_IF_ERROR(c->WithRank(c->input(i), 3, &inputs[i]));
-  // The batch axes broadcast, so any that is not 1 is the output's.
-  DimensionHandle batch = c->UnknownDim(), channels;
-  for (const ShapeHandle& input : inputs) {
-    if (c->Value(c->Dim(input, 0)) > 1) batch = c->Dim(input, 0);
+  // The batch axes broadcast. A bias has one if its rank is 4.
+  DimensionHandle batch = c->MakeDim(1), channels;
+  for (int i = 0; i < c->num_inputs(); ++i) {
+    const ShapeHandle input = i < 3 ? inputs[i] : c->input(i);
+    if (i >= 3 && c->RankKnown(input) && c->Rank(input) != 4) continue;
+    const DimensionHandle size = c->Dim(input, 0);
+    const int64_t so_far = c->Value(batch), own = c->Value(size);
+    if (own == 1) continue;
+    if (so_far == 1 || so_far < 0) {
+      batch = own < 0 ? c->UnknownDim() : size;
+    } else if (own >= 0 && own != so_far) {
+      return Invalid("batch sizes ", so_far, " and ", own, " do not broadcast");
+    }
   }
   TF_RETURN_IF_ERROR(c->Multiply(c->MakeDim(heads), value_size, &channels));
   c->set_output(0, c->MakeShape({batch, c->Dim(inputs[0], 1), channels}));

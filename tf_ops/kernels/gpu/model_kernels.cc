@@ -2,6 +2,7 @@
 #include "tf_ops/kernels/model_kernels.h"
 
 #include "tf_ops/kernels/gpu/stream.h"
+#include "tf_ops/kernels/transformer_kernels.h"
 
 namespace octet {
 namespace {
@@ -56,6 +57,13 @@ struct Gpu {
       return CheckSteps(steps, channels);
     }
 
+    absl::Status Finite(OpKernelContext* context, PerChannel values, const char* name,
+                        int64_t channels) {
+      std::shared_ptr<const void> keep;
+      TF_RETURN_IF_ERROR(copies_[0].Redirect(context, channels, &values, &keep));
+      return CheckFinite(values, name, channels);
+    }
+
     absl::Status Finite(OpKernelContext* context, Epilogue e, int64_t channels) {
       PerChannel* const inputs[kInputs] = {&e.scale, &e.bias, &e.residual_scale,
                                            &e.activation_scale};
@@ -94,6 +102,12 @@ struct Gpu {
                     filter.packed, epilogue, out);
   }
 
+  static absl::Status DynamicMatMul(OpKernelContext* context, const FloatRows& x,
+                                    const Filter& filter, const Epilogue& epilogue, void* out) {
+    return OnStream(context, cuda::OctetCudaDynamicMatMul, cuda::Method::kFastest, x, filter.packed,
+                    epilogue, out);
+  }
+
   // The other ops take the same arguments on both sides.
   template <auto kFunction>
   static constexpr auto kForward = [](OpKernelContext* context, const auto&... arguments) {
@@ -106,9 +120,12 @@ struct Gpu {
   static constexpr auto Quantize = kForward<cuda::OctetCudaQuantize>;
   static constexpr auto Dequantize = kForward<cuda::OctetCudaDequantize>;
   static constexpr auto Lookup = kForward<cuda::OctetCudaLookup>;
+  static constexpr auto Normalize = kForward<cuda::OctetCudaNormalize>;
+  static constexpr auto Attend = kForward<cuda::OctetCudaAttend>;
 };
 
 OCTET_REGISTER_MODEL_KERNELS(tensorflow::DEVICE_GPU, Gpu);
+OCTET_REGISTER_TRANSFORMER_KERNELS(tensorflow::DEVICE_GPU, Gpu);
 
 }  // namespace
 }  // namespace octet

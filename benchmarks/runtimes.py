@@ -70,10 +70,14 @@ def _load_float(folder: Path, threads: int, batch: Inputs) -> Predict:
     return lambda x: module.serve(x).numpy()
 
 
-def _convert_octet(model: Any, inputs: Inputs, folder: Path, *, fast: bool) -> None:
+def _convert_octet(
+    model: Any, inputs: Inputs, folder: Path, *, fast: bool, portable: bool = False
+) -> None:
     import tf_octet as octet
 
-    octet.quantize(model, inputs, fast=fast, progress=False).save(folder / "model")
+    octet.quantize(model, inputs, fast=fast, progress=False).save(
+        folder / "model", portable=portable
+    )
 
 
 def _convert_octet_without_data(model: Any, inputs: Inputs, folder: Path) -> None:
@@ -236,6 +240,9 @@ FLOAT = "float"
 OURS = {
     "octet": Runtime("tf-octet", partial(_convert_octet, fast=False), _load_octet),
     "octet-fast": Runtime("tf-octet, fast mode", partial(_convert_octet, fast=True), _load_octet),
+    "octet-portable": Runtime(
+        "tf-octet, portable", partial(_convert_octet, fast=False, portable=True), _load_octet
+    ),
     "octet-no-data": Runtime("tf-octet, no data", _convert_octet_without_data, _load_octet),
 }
 CONVOLUTION_PEERS = {

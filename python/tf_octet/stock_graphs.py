@@ -58,6 +58,11 @@ def replace_stock_ops(
     return None
 
 
+def all_nodes(graph: tf.compat.v1.GraphDef) -> Iterable[tf.compat.v1.NodeDef]:
+    """Those of the graph and of its functions."""
+    return itertools.chain(graph.node, *(function.node_def for function in graph.library.function))
+
+
 def _rewrite_saved_model(source: Path, destination: Path) -> None:
     name = next((name for name in _SAVED_MODEL_FILES if (source / name).exists()), None)
     if name is None:
@@ -83,8 +88,7 @@ def _rewrite(graphs: Iterable[tf.compat.v1.GraphDef]) -> None:
     """Both ops have the signatures of the stock ones, so only their names change."""
     found = False
     for graph in graphs:
-        bodies = (function.node_def for function in graph.library.function)
-        for node in itertools.chain(graph.node, *bodies):
+        for node in all_nodes(graph):
             if node.op in _REPLACEMENTS:
                 node.op = _REPLACEMENTS[node.op]
                 node.attr.pop("_kernel", None)  # It would ask for one of oneDNN's kernels.

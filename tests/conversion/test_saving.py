@@ -42,8 +42,10 @@ def contents(path):
     return {p.relative_to(path): p.read_bytes() for p in path.rglob("*") if p.is_file()}
 
 
-def test_no_float_copy_of_the_weights_is_saved(model, saved):
-    assert sum(map(len, contents(saved).values())) < 0.27 * 4 * model.count_params()
+def test_no_float_copy_of_the_weights_is_saved(model, q, saved, tmp_path):
+    q.save(tmp_path, portable=True)
+    for path in (saved, tmp_path):
+        assert sum(map(len, contents(path).values())) < 0.27 * 4 * model.count_params()
 
 
 def test_every_way_to_load_and_call_gives_the_same_bits(q, saved):

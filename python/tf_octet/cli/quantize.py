@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--min-sqnr", type=float, metavar="DB", help="return layers to float until this holds")
     add("--metric", metavar="FILE.py:FUNCTION", help="scores a model; more is better")
     add("--max-drop", type=float, metavar="DROP", help="how far --metric may fall")
+    add("--portable", action="store_true", help="save with stock ops only: small, but slower")
     add("-q", "--quiet", action="store_true", help="show no progress bars")
     reports.add_arguments(parser)
 
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> Result:
         max_drop=args.max_drop,
         progress=not args.quiet,
     )
-    quantized.save(args.output)
+    quantized.save(args.output, portable=args.portable)
     reports.write(quantized.report, args)
 
     before, after = size_on_disk(args.model), size_on_disk(args.output)

@@ -15,6 +15,7 @@ from tf_octet.conversion.sources import Source, open_source
 from tf_octet.graph.importer import import_function
 from tf_octet.graph.ir import Array, Graph, Tensor
 from tf_octet.model.interface import Interface, Key
+from tf_octet.model.quantized import QuantizedModel
 from tf_octet.passes.fold import fold
 from tf_octet.passes.freeze import freeze
 from tf_octet.passes.simplify import simplify
@@ -79,7 +80,9 @@ def _import(source: Source, keep_float: Sequence[str]) -> tuple[dict[Key, Graph]
     for endpoint, graph in zip(functions, graphs, strict=True):
         naming.name_after_layers(graph.nodes, source.layers, endpoint.function.variables)
     nodes = [node for graph in graphs for node in graph.nodes]
-    if any(node.kind in ("OctetQuantize", "OctetDynamicMatMul") for node in nodes):
+    # A portable model has only stock ops, but is known by its root.
+    ours = isinstance(source.root, QuantizedModel) or hasattr(source.root, "octet_weights")
+    if ours or any(node.kind in ("OctetQuantize", "OctetDynamicMatMul") for node in nodes):
         raise ValueError("The model is quantized already. Start from the float model.")
     naming.keep_float(nodes, keep_float, source.layers.values())
     graphs, resources = freeze(graphs)

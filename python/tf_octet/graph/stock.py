@@ -53,7 +53,7 @@ class Stock(Node):
 
     def attr(self, name: str, default: Any = None) -> Any:
         """Returns an attribute as a Python value."""
-        return _decode(self.attrs[name]) if name in self.attrs else default
+        return decode_attr(self.attrs[name]) if name in self.attrs else default
 
     def with_attrs(self, **values: Any) -> Stock:
         """Returns a copy with other values for attributes that are types, text or integer lists."""
@@ -87,7 +87,7 @@ def is_op(node: Node | None, *ops: str) -> bool:
     return isinstance(node, Stock) and node.op in ops
 
 
-def _decode(attr: AttrValue) -> Any:
+def decode_attr(attr: AttrValue) -> Any:
     field = attr.WhichOneof("value")
     if field != "list":
         return _decode_item(field, getattr(attr, field))

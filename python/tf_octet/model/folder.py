@@ -13,13 +13,17 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_octet.model.portable import make_portable
+
 FORMAT_VERSION = 1
 METADATA = Path("assets.extra", "tf_octet.json")
 _OWN_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def write(path: str | os.PathLike[str], root: Any, signatures: Any, metadata: Any) -> None:
+def write(
+    path: str | os.PathLike[str], root: Any, signatures: Any, metadata: Any, portable: bool
+) -> None:
     """Saves beside `path`, and only then puts the result in its place."""
     if "://" in os.fspath(path):
         raise ValueError(f"{path} is not a local path. Save locally, then copy the folder.")
@@ -30,6 +34,8 @@ def write(path: str | os.PathLike[str], root: Any, signatures: Any, metadata: An
         fresh = Path(scratch, "new")
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, str(fresh), dict(signatures), options)
+        if portable:
+            make_portable(fresh)
         extras = target / METADATA.parent  # Users keep warm-up requests for serving here.
         if extras.is_dir():
             shutil.copytree(extras, fresh / METADATA.parent)

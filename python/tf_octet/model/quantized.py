@@ -67,15 +67,21 @@ class QuantizedModel(tf.Module):
 
         return converted.to_keras(self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, portable: bool = False) -> None:
         """Writes a SavedModel folder. A save that fails or is interrupted changes nothing.
+
+        Args:
+            path: A local folder.
+            portable: Use stock ops only, so that the model loads without tf-octet. It is as small,
+                but computes in float32: it is slower, and its bits are not promised.
 
         Raises:
             FileExistsError: `path` holds something other than an earlier quantized model.
+            ValueError: With `portable`, an op of tf-octet's in the model has no stock form.
         """
         parameters = list(self._parts.interface.parameters)
         metadata = {"parameters": parameters, "report": self.report.to_dict()}
-        folder.write(path, self._root, self.signatures, metadata)
+        folder.write(path, self._root, self.signatures, metadata, portable)
 
 
 def interface_of(model: QuantizedModel) -> Interface:

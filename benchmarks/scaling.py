@@ -23,7 +23,7 @@ def _images(count: int, side: int) -> Floats:
     return np.random.default_rng(0).standard_normal((count, side, side, 3), np.float32)
 
 
-def _resident_mb() -> float:
+def resident_mb() -> float:
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
@@ -46,10 +46,10 @@ def _measure(path: Path, threads: int) -> list[str]:
 
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     images = [tf.constant(_images(1, side)) for side in _SIDES]
-    before, start = _resident_mb(), time.perf_counter()
+    before, start = resident_mb(), time.perf_counter()
     model = tf.saved_model.load(path)
     model.serve(images[0])
-    cells = [f"{time.perf_counter() - start:.1f}", f"{_resident_mb() - before:.0f}"]
+    cells = [f"{time.perf_counter() - start:.1f}", f"{resident_mb() - before:.0f}"]
     timers = [timeit.Timer(lambda x=x: model.serve(x)) for x in images]  # type: ignore[misc]
     rounds = [[timer.timeit(1) for timer in timers] for _ in range(_ROUNDS)]
     return cells + [f"{1000 * statistics.median(t):.0f}" for t in zip(*rounds, strict=True)]

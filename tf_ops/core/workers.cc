@@ -44,6 +44,9 @@ class Backoff {
 // Gives this thread's scratch memory, grown to `bytes`. Throws std::bad_alloc.
 uint8_t* ThreadScratch(int64_t bytes) {
   thread_local Buffer buffer;
+#ifdef __SANITIZE_ADDRESS__
+  if (buffer.size() > bytes) buffer = Buffer(bytes);  // Spare bytes would hide an overrun.
+#endif
   if (buffer.size() < bytes) buffer = Buffer(bytes);
   return buffer.data();
 }
@@ -118,7 +121,12 @@ class Team : public std::enable_shared_from_this<Team> {
     if (seats_[seat].taken.load(std::memory_order_acquire)) return;
     std::function<void()> help = [team = shared_from_this(), seat] { team->Help(seat); };
     seats_[seat].taken.store(true, std::memory_order_relaxed);
-    pool.Schedule(std::move(help));
+    try {
+      pool.Schedule(std::move(help));
+    } catch (const std::bad_alloc&) {
+      seats_[seat].taken.store(false, std::memory_order_relaxed);
+      throw;
+    }
   }
 
   void Help(int seat) {
@@ -148,7 +156,8 @@ class Team : public std::enable_shared_from_this<Team> {
     }
   }
 
-  void Work(int seat, uint8_t* memory) {
+  // A task that threw would leave its outputs unwritten, and helpers inside a job that has gone.
+  void Work(int seat, uint8_t* memory) noexcept {
     const IeeeFloatMode mode;
     const Job job = job_;
     Scratch scratch{memory};

@@ -299,7 +299,7 @@ absl::StatusOr<Attention> AttentionInputs::Read(OpKernelContext* context,
                        ", which does not broadcast to [", absl::StrJoin(full, ","), "]");
       }
       a.bias_strides[axis] = size == 1 ? 0 : stride;
-      stride *= size;
+      stride *= bias.NumElements() ? size : 1;  // an empty tensor's other sizes could overflow
     }
     if (bias.NumElements()) a.bias = static_cast<const float*>(bias.data());
   }

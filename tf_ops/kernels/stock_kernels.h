@@ -64,50 +64,54 @@ struct HostRows {
 };
 
 template <class Device>
-class PermuteKernel : public tensorflow::OpKernel {
+class PermuteKernel : public Kernel {
  public:
-  explicit PermuteKernel(OpKernelConstruction* ctx) : OpKernel(ctx) {
+  explicit PermuteKernel(OpKernelConstruction* ctx) : Kernel(ctx) {
     OP_REQUIRES_OK(ctx, formats_.Init(ctx));
   }
 
-  void Compute(OpKernelContext* ctx) override {
+  absl::Status Run(OpKernelContext* ctx) override {
     const Tensor& x = ctx->input(0);
-    const absl::StatusOr<std::vector<int>> rows = formats_.SourceRows(x.shape());
-    OP_REQUIRES_OK(ctx, rows.status());
+    TF_ASSIGN_OR_RETURN(const std::vector<int> rows, formats_.SourceRows(x.shape()));
     Tensor* y;
-    OP_REQUIRES_OK(ctx, ctx->allocate_output(0, x.shape(), &y));
-    const int row_bytes = x.tensor_data().size() / rows->size();
-    OP_REQUIRES_OK(ctx, Device::Permute(ctx, *rows, row_bytes, x.data(), y->data()));
+    TF_RETURN_IF_ERROR(ctx->allocate_output(0, x.shape(), &y));
+    return Device::Permute(ctx, rows, x.tensor_data().size() / rows.size(), x.data(), y->data());
   }
 
  private:
   Formats formats_;
 };
 
-class MergeSummaryKernel : public tensorflow::OpKernel {
+class MergeSummaryKernel : public Kernel {
  public:
-  using OpKernel::OpKernel;
+  using Kernel::Kernel;
 
-  void Compute(OpKernelContext* ctx) override {
+  absl::Status Run(OpKernelContext* ctx) override {
     tensorflow::Summary merged;
     std::unordered_set<std::string> tags;
     for (int input = 0; input < ctx->num_inputs(); ++input) {
       const auto elements = ctx->input(input).flat<tensorflow::tstring>();
       for (int64_t i = 0; i < elements.size(); ++i) {
         tensorflow::Summary summary;
-        OP_REQUIRES(ctx, tensorflow::ParseProtoUnlimited(&summary, elements(i)),
-                    Invalid("Could not parse element ", i, " of input ", input, " as a Summary"));
+        if (!tensorflow::ParseProtoUnlimited(&summary, elements(i))) {
+          return Invalid("Could not parse element ", i, " of input ", input, " as a Summary");
+        }
         for (auto& value : *summary.mutable_value()) {
-          OP_REQUIRES(ctx, value.tag().empty() || tags.emplace(value.tag()).second,
-                      Invalid("Duplicate tag ", value.tag(), " found in summary inputs"));
+          if (!value.tag().empty() && !tags.emplace(value.tag()).second) {
+            return Invalid("Duplicate tag ", value.tag(), " found in summary inputs");
+          }
           *merged.add_value() = std::move(value);
         }
       }
     }
     Tensor* out;
-    OP_REQUIRES_OK(ctx, ctx->allocate_output(0, {}, &out));
-    OP_REQUIRES(ctx, tensorflow::SerializeToTString(merged, &out->scalar<tensorflow::tstring>()()),
-                Invalid("the merged summary is over protobuf's limit of 2 GiB"));
+    TF_RETURN_IF_ERROR(ctx->allocate_output(0, {}, &out));
+    // A tstring does not check its malloc, so a trial allocation throws in its place.
+    ::operator delete(::operator new(merged.ByteSizeLong() + kCacheLine));
+    if (tensorflow::SerializeToTString(merged, &out->scalar<tensorflow::tstring>()())) {
+      return absl::OkStatus();
+    }
+    return Invalid("the merged summary is over protobuf's limit of 2 GiB");
   }
 };
 

@@ -12,6 +12,21 @@ using tensorflow::shape_inference::DimensionHandle;
 using tensorflow::shape_inference::InferenceContext;
 using tensorflow::shape_inference::ShapeHandle;
 
+// For an op whose output may outgrow its inputs. TensorFlow's graph optimizer aborts on a shape
+// whose sizes overflow when multiplied.
+template <absl::Status (*kInfer)(InferenceContext*)>
+absl::Status Countable(InferenceContext* c) {
+  TF_RETURN_IF_ERROR(kInfer(c));
+  const ShapeHandle output = c->output(0);
+  std::vector<int64_t> dims;
+  for (int axis = 0; axis < c->Rank(output); ++axis) dims.push_back(c->Value(c->Dim(output, axis)));
+  tensorflow::PartialTensorShape shape;
+  if (tensorflow::PartialTensorShape::BuildPartialTensorShape(dims, &shape).ok()) {
+    return absl::OkStatus();
+  }
+  return Invalid("an output of shape ", c->DebugString(output), " is too large to count in int64");
+}
+
 // An unknown size is -1.
 absl::Status SetImageShape(InferenceContext* c, const WindowAttrs& attrs, ShapeHandle x,
                            const std::vector<int64_t>& kernel, DimensionHandle channels) {
@@ -163,48 +178,50 @@ REGISTER_OP("OctetMaxPool")
     .Output("output: uint8")
     .Attr("ksize: list(int)")
     .OCTET_WINDOW.Attr("padding_code: int = 0")
-    .SetShapeFn(PoolShape);
+    .SetShapeFn(Countable<PoolShape>);
 
 REGISTER_OP("OctetConv2D")
     .Input("x: uint8")
     .Input("filter: int8")
     .OCTET_EPILOGUE.OCTET_WINDOW.Attr("dilations: list(int) = [1, 1]")
-    .SetShapeFn(ConvShape<false>);
+    .SetShapeFn(Countable<ConvShape<false>>);
 
 REGISTER_OP("OctetDepthwiseConv2D")
     .Input("x: uint8")
     .Input("filter: int8")
     .OCTET_EPILOGUE.OCTET_WINDOW.Attr("dilations: list(int) = [1, 1]")
-    .SetShapeFn(ConvShape<true>);
+    .SetShapeFn(Countable<ConvShape<true>>);
 
 REGISTER_OP("OctetMatMul")
     .Input("x: uint8")
     .Input("weights: int8")
-    .OCTET_EPILOGUE.SetShapeFn(MatMulShape);
+    .OCTET_EPILOGUE.SetShapeFn(Countable<MatMulShape>);
 
-REGISTER_OP("OctetAdd").Input("x: uint8").OCTET_EPILOGUE.SetShapeFn(AddShape);
+REGISTER_OP("OctetAdd").Input("x: uint8").OCTET_EPILOGUE.SetShapeFn(Countable<AddShape>);
 
 REGISTER_OP("OctetMul")
     .Input("x: uint8")
     .Input("y: Ty")
     .OCTET_EPILOGUE.Attr("Ty: {uint8, float}")
     .Attr("y_zero_point: int = 0")
-    .SetShapeFn(tensorflow::shape_inference::BroadcastBinaryOpShapeFn);
+    .SetShapeFn(Countable<tensorflow::shape_inference::BroadcastBinaryOpShapeFn>);
 
 REGISTER_OP("OctetAvgPool")
     .Input("x: uint8")
     .Attr("ksize: list(int)")
     .OCTET_EPILOGUE.OCTET_WINDOW.Attr("count_padding: bool = false")
-    .SetShapeFn(PoolShape);
+    .SetShapeFn(Countable<PoolShape>);
 
-REGISTER_OP("OctetGlobalAvgPool").Input("x: uint8").OCTET_EPILOGUE.SetShapeFn(GlobalPoolShape);
+REGISTER_OP("OctetGlobalAvgPool")
+    .Input("x: uint8")
+    .OCTET_EPILOGUE.SetShapeFn(Countable<GlobalPoolShape>);
 
 REGISTER_OP("OctetDynamicMatMul")
     .Input("x: float")
     .Input("weights: int8")
     .Input("input_scale: float")
     .Input("input_bias: float")
-    .OCTET_EPILOGUE_TENSORS.OCTET_EPILOGUE_OPTIONS.SetShapeFn(MatMulShape);
+    .OCTET_EPILOGUE_TENSORS.OCTET_EPILOGUE_OPTIONS.SetShapeFn(Countable<MatMulShape>);
 
 REGISTER_OP("OctetLayerNorm")
     .Input("x: float")
@@ -227,7 +244,7 @@ REGISTER_OP("OctetAttention")
     .Attr("value_size: int >= 1")
     .Attr("scale: float = 1")
     .Attr("starts: list(int) = [0, 0, 0]")
-    .SetShapeFn(AttentionShape);
+    .SetShapeFn(Countable<AttentionShape>);
 
 }  // namespace
 }  // namespace octet

@@ -156,7 +156,7 @@ def test_a_changed_or_missing_asset_is_refused(tmp_path):
     (tmp_path / "words.txt").write_text("one\ntwo\n")
     root = tf.Module()
     root.words = tf.saved_model.Asset(tmp_path / "words.txt")
-    folder.write(tmp_path / "saved", root, {}, {})
+    folder.write(tmp_path / "saved", root, {}, {}, portable=False)
     folder.read(tmp_path / "saved")
     asset = tmp_path / "saved/assets/words.txt"
     asset.write_text("two\none\n")

@@ -89,6 +89,19 @@ def _(path):
     return x
 
 
+@recipe("transformer.zip")
+def _(path):
+    """An int8 embedding, layer norms, masked attention and products with per-row scales."""
+    keras.utils.set_random_seed(0)
+    ids = keras.Input((None,), dtype="int32", name="ids")
+    x = L.LayerNormalization()(L.Embedding(200, 32)(ids))
+    mask = keras.ops.not_equal(ids, 0)[:, None]
+    x = L.RMSNormalization()(x + L.MultiHeadAttention(4, 8)(x, x, attention_mask=mask))
+    model = keras.Model(ids, x + L.Dense(32)(L.Dense(48, activation="gelu")(x)))
+    octet.quantize(model).save(path)
+    return np.random.default_rng(0).integers(1, 200, (2, 7), np.int32) * np.tri(2, 7, 5, np.int32)
+
+
 @recipe("to_keras.keras")
 def _(path):
     q, x = converted()

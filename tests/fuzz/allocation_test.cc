@@ -96,15 +96,13 @@ void Check(const char* name, Type type, int64_t count,
 void CheckWeightedOps() {
   const Axis axis{10, 8, 3};
   const ConvCase dense(1, {1, axis, axis, 12}, 40), depthwise(2, {1, axis, axis, 40}, 40, 40);
-  for (const auto& [name, method] : {std::pair("direct", Method::kDirect),
-                                     {"chained", Method::kChained},
-                                     {"depthwise", Method::kDepthwise},
-                                     {"winograd2", Method::kWinograd2},
-                                     {"winograd4", Method::kWinograd4}}) {
+  for (int number = 0; number <= static_cast<int>(Method::kWinograd4); ++number) {
+    const auto method = static_cast<Method>(number);
     const ConvCase& c = method == Method::kDepthwise ? depthwise : dense;
     if (!Handles(method, c.window, Filter(ActiveFamily(), c.shape, c.weights))) continue;
-    Check(name, c.epilogue.type, c.count(), [&, by = method](auto& pool, Kept& kept, void* out) {
-      Convolve(by, pool, c.window, c.x, kept.FilterOf(c.shape, c.weights), c.epilogue, out);
+    const std::string name = "method " + std::to_string(number);
+    Check(name.c_str(), c.epilogue.type, c.count(), [&](auto& pool, Kept& kept, void* out) {
+      Convolve(method, pool, c.window, c.x, kept.FilterOf(c.shape, c.weights), c.epilogue, out);
     });
   }
   const DynamicCase d(1);

@@ -35,7 +35,7 @@ cc_library(
 
 [
     cc_library(
-        name = folder.replace("/", "_"),
+        name = "folder_" + folder.replace("/", "_"),
         srcs = glob(["tf_ops/%s/*.cc" % folder]),
         copts = COMMON_FLAGS + flags,
         linkstatic = True,
@@ -49,7 +49,7 @@ cc_library(
 cc_library(
     name = "ops",
     visibility = ["//visibility:public"],
-    deps = [folder.replace("/", "_") for folder, _ in CPU_FOLDERS],
+    deps = ["folder_" + folder.replace("/", "_") for folder, _ in CPU_FOLDERS],
     alwayslink = True,
 )
 
@@ -86,5 +86,5 @@ cc_binary(
     linkopts = LINK_FLAGS + (CUDA_LINK_FLAGS if NVCC else []),
     linkshared = True,
     visibility = ["//visibility:public"],
-    deps = (["cuda_objects"] if NVCC else []) + [folder.replace("/", "_") for folder, _ in GPU_FOLDERS] + [":ops"],
+    deps = (["cuda_objects"] if NVCC else []) + ["folder_" + folder.replace("/", "_") for folder, _ in GPU_FOLDERS] + [":ops"],
 )

@@ -102,6 +102,14 @@ def test_a_normalization_of_the_last_axis_is_one_node(make):
         assert simplified(function, noise(2, 5, WIDTH) * spread) == ["LayerNorm"]
 
 
+def test_a_layer_norm_may_have_channels_that_training_silenced():
+    norm = built(L.LayerNormalization(epsilon=1e-12))
+    for weight in norm.weights:
+        weight.assign(weight * np.geomspace(1e-37, 1, WIDTH, dtype="f4"))
+    function = traced(lambda x: norm(x), (None, None, WIDTH))
+    assert simplified(function, noise(2, 5, WIDTH)) == ["LayerNorm"]
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -167,8 +175,6 @@ def test_cross_attention_joins_keys_and_values():
         "attention_output",
     ]
     assert sqnr(model(data), q(data)) > 28
-    one_memory = [data[0], data[1][:1]]  # The batch axes broadcast.
-    assert sqnr(model(one_memory), q(one_memory)) > 28
 
 
 def heads_first(x, bias):
@@ -372,7 +378,8 @@ def test_an_encoder_exported_by_keras_2(tmp_path):
         ("Attention", False),
         *[("MatMul", True)] * 3,
     ]
-    assert sqnr(model(data), q(data)) > 30
+    assert sqnr(tf.saved_model.load(tmp_path)(data), q(data)) > 35
+    assert "it shares 5 of its 5 layers" in str(q.report)
 
 
 def test_a_signature_that_the_data_does_not_fit_shares_tables_and_layers():

@@ -25,9 +25,13 @@ _LONGEST_SHAPE = 16
 
 
 class Sizes:
-    """The dimensions of every tensor of known rank in a graph."""
+    """The dimensions of every tensor of known rank in a graph.
 
-    def __init__(self, graph: Graph) -> None:
+    With `masks_fit`, an attention mask is taken to have no more samples than the tokens have.
+    """
+
+    def __init__(self, graph: Graph, masks_fit: bool = False) -> None:
+        self._masks_fit = masks_fit
         self._random = random.Random(0)
         self._dims: dict[Tensor, Dims] = {}
         self._values: dict[Tensor, Array] = {}  # Of small integer tensors, as Python integers.
@@ -54,7 +58,8 @@ class Sizes:
 
     def _infer(self, node: Node, dims: list[Dims]) -> Sequence[int | None] | None:
         if isinstance(node, nodes.Attention):
-            batches = [own[:1] for own in dims[:3]] + [own[:-3] for own in dims[3:]]
+            masks = [] if self._masks_fit else dims[3:]
+            batches = [own[:1] for own in dims[:3]] + [own[:-3] for own in masks]
             return (*_broadcast(batches), dims[0][1], None)
         if isinstance(node, nodes.MatMul | nodes.LayerNorm):
             return (*dims[0][:-1], None)

@@ -28,6 +28,8 @@ _ALLOWED = _ROOTS.union(_OTHERS.split())
 _SPREADS = (1, 1e-2, 1e-4, 1e-6, 1e-12, 0, 1e6)
 _FITTING_SPREAD = 1e5
 _TOLERANCE = 1e-3
+# Trained scales can be so small that their products underflow.
+_NEGLIGIBLE = 1e-25
 
 
 def collapse_layer_norms(graph: Graph) -> Graph:
@@ -84,7 +86,7 @@ def _fit(region: Graph) -> dict[str, Any] | None:
     with np.errstate(all="ignore"):
         for center, epsilon in itertools.product((True, False), _epsilons(region)):
             scale = ((plus - bias) / _normalized(fitting, center, epsilon)).mean(0)
-            slack = _TOLERANCE * (np.abs(scale) + np.abs(bias))
+            slack = _TOLERANCE * (np.abs(scale) + np.abs(bias)) + _NEGLIGIBLE
             wanted = (_normalized(trial * s, center, epsilon) * scale + bias for s in _SPREADS)
             if np.isfinite(slack).all() and all(
                 np.allclose(y, seen(spread), 0, slack, equal_nan=True)

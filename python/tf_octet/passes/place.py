@@ -47,7 +47,7 @@ def _obstacle(node: Node) -> str | None:
     if isinstance(node, Weighted) and len(node.matrix(node.weights)) > MAX_PRODUCTS:
         return f"it sums more than {MAX_PRODUCTS} products, which could overflow int32"
     if isinstance(node, Attention | LayerNorm):
-        return "it is a fused float32 op, with the same bits on every machine"
+        return f"{node.kind} is a fused float32 op, with the same bits on every machine"
     if not isinstance(node, Stock) or movement.moved_inputs(node):
         return None
     if node.functions:

@@ -43,7 +43,7 @@ def simplify(graph: Graph, batch: Sequence[Array] | None = None) -> Graph:
 def _broadcasting_sums(graph: Graph, batch: Sequence[Array] | None) -> set[Tensor]:
     sums = {node for node in graph.nodes if isinstance(node, Affine) and node.has_residual}
     unclear = {n for n in sums if len(graph.inputs) > 1 or None in (n.output.shape or ())[1:]}
-    sizes = Sizes(graph)
+    sizes = Sizes(graph, masks_fit=True)
     unclear = {node for node in unclear if not sizes.same(*node.inputs)}
     if batch is None or not unclear:
         # Images are taken to agree. Sequences often do not, as with a mask or a position table.

@@ -23,7 +23,9 @@ from core_programs import (
 from tf_octet.ops.library import supported_isas
 
 ARM_CXX = ["aarch64-linux-gnu-g++"]
-VNNI = ["avx_vnni", "avx512_vnni"]
+WIDE = ["avx512", "avx_vnni", "avx512_vnni"]
+SCREENS = ["pairs", "chains", "centred chains"]
+SCREENED = SCREENS + [f"dynamic {screen}" for screen in SCREENS]
 WINOGRAD = ["winograd2", "winograd4"]
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
@@ -43,7 +45,7 @@ def test_this_cpus_families_equal_the_reference(native, tmp_path):
     assert_covered(output, supported_isas(), PATHS)
     assert_covered(output, ["portable"], WINOGRAD)
     if "avx2" in supported_isas():
-        assert_covered(output, ["avx2"], ["chained", *WINOGRAD])
+        assert_covered(output, ["avx2"], SCREENED + WINOGRAD)
 
 
 def test_a_family_shares_no_code_with_the_others(native):
@@ -56,12 +58,14 @@ def test_a_family_shares_no_code_with_the_others(native):
 
 @pytest.mark.extended
 @on_x86
-def test_emulated_vnni_families_equal_the_reference(native, tmp_path):
+def test_emulated_x86_families_equal_the_reference(native, tmp_path):
     require(Path("/usr/include/simde").is_dir(), "SIMDe (Debian: libsimde-dev)")
     flags = ["-DOCTET_SIMDE", "-O1", "-w", *["-mavx2"] * ("avx2" in supported_isas())]
-    emulated = sources({f"core/{name}": flags for name in VNNI})
+    emulated = sources({f"core/{name}": flags for name in WIDE})
     objects = native | compile_all(CXX, emulated, tmp_path)
-    assert_covered(run(link(CXX, objects, tmp_path), "100", *VNNI), VNNI, PATHS + WINOGRAD)
+    output = run(link(CXX, objects, tmp_path), "60", *WIDE)
+    assert_covered(output, WIDE, PATHS + WINOGRAD)
+    assert_covered(output, ["avx512"], SCREENED)
 
 
 @pytest.mark.extended

@@ -63,7 +63,15 @@ class Case {
     return {Floats(stride ? channels : 1, low, high), stride};
   }
 
-  Operand Codes(int64_t count) { return {Bytes(count), Type::kUint8, ZeroPoint()}; }
+  // Often most of them lie near their zero point, as real ones do.
+  Operand Codes(int64_t count) {
+    uint8_t* const codes = Bytes(count);
+    const int zero_point = ZeroPoint(), divisor = OneOf({1, 1, 1, 2, 3, 6});
+    for (int64_t i = 0; divisor > 1 && i < count; ++i) {
+      if (Chance(97)) codes[i] = zero_point + (codes[i] - zero_point) / divisor;
+    }
+    return {codes, Type::kUint8, zero_point};
+  }
   Operand CodesOrFloats(int64_t count) {
     return Chance(70) ? Codes(count) : Operand{Floats(count, -200, 200), Type::kFloat};
   }

@@ -78,7 +78,9 @@ void CheckConv(uint32_t seed, const ConvCase& c) {
   };
   Check(seed, c.epilogue.type, c.count(), reference,
         {{"direct", by(Method::kDirect)},
-         {"chained", by(Method::kChained)},
+         {"pairs", by(Method::kPairs)},
+         {"chains", by(Method::kChains)},
+         {"centred chains", by(Method::kCentredChains)},
          {"depthwise", by(Method::kDepthwise)},
          {"winograd2", by(Method::kWinograd2)},
          {"winograd4", by(Method::kWinograd4)}});
@@ -98,6 +100,23 @@ void CheckDeepSums() {
       ConvCase c(++seed, window, 3);
       std::memset(const_cast<void*>(c.x.data), 255 - zero_point, ImageBytes(window));
       std::memset(c.weights, -128, c.shape.height * c.shape.width * c.shape.inputs * 3);
+      c.x.zero_point = zero_point;
+      c.epilogue.type = Type::kInt32;
+      CheckConv(seed, c);
+    }
+  }
+}
+
+// Codes in proportion to their weights reach the screens' bounds. Row r holds the code r.
+void CheckScreenBounds() {
+  constexpr int kDepth = 20;
+  uint32_t seed = 0;
+  for (const int weight : {-128, -127, -65, -33, -17, 16, 17, 32, 64, 91, 127}) {
+    for (const int zero_point : {0, 128, 255}) {
+      ConvCase c(++seed, MatrixWindow(256, kDepth), 1);
+      auto* const codes = static_cast<uint8_t*>(const_cast<void*>(c.x.data));
+      for (int i = 0; i < 256 * kDepth; ++i) codes[i] = i / kDepth;
+      std::memset(c.weights, weight, kDepth);
       c.x.zero_point = zero_point;
       c.epilogue.type = Type::kInt32;
       CheckConv(seed, c);
@@ -185,7 +204,10 @@ void CheckDynamicMatMul(uint32_t seed) {
   };
   Check(seed, c.epilogue.type, c.count(),
         [&](uint8_t* out) { reference::DynamicMatMul(c.x, c.shape, c.weights, c.epilogue, out); },
-        {{"dynamic", by(Method::kDirect)}, {"dynamic chained", by(Method::kChained)}});
+        {{"dynamic", by(Method::kDirect)},
+         {"dynamic pairs", by(Method::kPairs)},
+         {"dynamic chains", by(Method::kChains)},
+         {"dynamic centred chains", by(Method::kCentredChains)}});
 }
 
 void CheckFloatOps(uint32_t seed) {
@@ -259,6 +281,7 @@ int main(int argc, char** argv) {
   if (std::sscanf(argv[1], "%u@%u", &cases, &first) < 1) return 2;
   for (uint32_t i = 0; i < 3 * cases; ++i) CheckConv(3 * first + i, ConvCase(3 * first + i));
   if (first == 0) CheckDeepSums();
+  if (first == 0) CheckScreenBounds();
   for (uint32_t seed = first; seed < first + cases; ++seed) {
     CheckPooling(seed);
     CheckBinary(seed);

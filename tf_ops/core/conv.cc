@@ -15,9 +15,9 @@ double Cycles(double arithmetic, double weight_bytes) {
   return std::max(arithmetic, memory) + kNotOverlapped * std::min(arithmetic, memory);
 }
 
-double DirectCycles(const Window& w, const Filter& filter) {
+double DirectCycles(const Window& w, const Filter& filter, float macs_per_cycle) {
   const double weights = 9.0 * w.channels * filter.weights().shape.outputs;
-  return Cycles(OutputPixels(w) * weights / filter.family().gemm.macs_per_cycle, weights);
+  return Cycles(OutputPixels(w) * weights / macs_per_cycle, weights);
 }
 
 double WinogradCycles(const Window& w, const Filter& filter, int side) {
@@ -33,25 +33,24 @@ double WinogradCycles(const Window& w, const Filter& filter, int side) {
   return Cycles(tiles * (weights / family.word_gemm.macs_per_cycle + transforms), 2 * weights);
 }
 
-Method DirectMethod(int64_t rows, const Filter& filter) {
-  // Chained weights are half as large again, so they need enough rows to share them.
-  constexpr int64_t kFewestChainedRows = 12;
-  return rows >= kFewestChainedRows && filter.chains_pay() ? Method::kChained : Method::kDirect;
+Screening::Choice ChooseScreen(const Filter& filter, int64_t rows, const Screening::ReadRow& read) {
+  if (Screening::Handles(filter.family(), filter.weights())) {
+    return filter.screening().Choose(rows, read);
+  }
+  return {kScreens, filter.family().gemm.macs_per_cycle};
 }
 
-}  // namespace
-
-bool Handles(Method method, const Window& window, const Filter& filter) {
-  if (method == Method::kDirect) return true;
-  if (method == Method::kChained) return filter.family().chained_gemm.multiply;
-  if (method == Method::kDepthwise) return DepthwiseConv::Handles(filter.weights(), window);
-  return WinogradConv::Handles(filter.family(), filter.weights(), window, Side(method));
-}
-
-Method FastestMethod(const Window& window, const Filter& filter) {
+Method FastestMethod(const Window& window, const Operand& x, const Filter& filter) {
   if (Handles(Method::kDepthwise, window, filter)) return Method::kDepthwise;
-  Method best = Method::kDirect;
-  double least = DirectCycles(window, filter);
+  const auto read = [&](int64_t pixel, uint8_t* codes) {
+    filter.family().screened[0].gather({&window, static_cast<const uint8_t*>(x.data),
+                                        static_cast<uint8_t>(x.zero_point), pixel, 1, 0,
+                                        window.channels, codes, 0});
+    return x.zero_point;
+  };
+  const auto [screen, macs_per_cycle] = ChooseScreen(filter, OutputPixels(window), std::ref(read));
+  auto best = static_cast<Method>(screen);
+  double least = DirectCycles(window, filter, macs_per_cycle);
   for (const Method method : {Method::kWinograd4, Method::kWinograd2}) {
     if (!filter.family().word_gemm.multiply) break;
     const double cycles = WinogradCycles(window, filter, Side(method));
@@ -60,20 +59,30 @@ Method FastestMethod(const Window& window, const Filter& filter) {
       least = cycles;
     }
   }
-  return best == Method::kDirect ? DirectMethod(OutputPixels(window), filter) : best;
+  return best;
+}
+
+}  // namespace
+
+bool Handles(Method method, const Window& window, const Filter& filter) {
+  if (method == Method::kDirect) return true;
+  if (method < Method::kDirect) return Screening::Handles(filter.family(), filter.weights());
+  if (method == Method::kDepthwise) return DepthwiseConv::Handles(filter.weights(), window);
+  return WinogradConv::Handles(filter.family(), filter.weights(), window, Side(method));
 }
 
 void Convolve(const Pool& pool, const Window& window, const Operand& x, const Filter& filter,
               const Epilogue& epilogue, void* out) {
-  Convolve(FastestMethod(window, filter), pool, window, x, filter, epilogue, out);
+  if (OutputPixels(window) == 0) return;
+  Convolve(FastestMethod(window, x, filter), pool, window, x, filter, epilogue, out);
 }
 
 void Convolve(Method method, const Pool& pool, const Window& window, const Operand& x,
               const Filter& filter, const Epilogue& epilogue, void* out) {
   if (OutputPixels(window) == 0) return;
   const Destination to{&epilogue, out, filter.weights().shape.outputs};
-  if (method == Method::kDirect || method == Method::kChained) {
-    return filter.direct(method == Method::kChained).Run(pool, window, x, to);
+  if (method <= Method::kDirect) {
+    return filter.direct(static_cast<Screen>(method)).Run(pool, window, x, to);
   }
   if (method == Method::kDepthwise) return filter.depthwise().Run(pool, window, x, to);
   filter.winograd(Side(method)).Run(pool, window, x, to);
@@ -81,13 +90,27 @@ void Convolve(Method method, const Pool& pool, const Window& window, const Opera
 
 bool DynamicMatMul(const Pool& pool, const FloatRows& x, const Filter& filter,
                    const Epilogue& epilogue, void* out) {
-  return DynamicMatMul(DirectMethod(x.rows, filter), pool, x, filter, epilogue, out);
+  if (x.rows == 0) return true;
+  const auto read = [&](int64_t row, uint8_t* codes) {
+    const int64_t depth = filter.weights().shape.inputs;
+    const Buffer stage(depth * sizeof(float) + kCacheLine);
+    RowEncoding encoding;
+    filter.family().quantize_rows({{x.data + row * depth, 1, x.scale, x.bias},
+                                   depth,
+                                   stage.data<float>(),
+                                   codes,
+                                   0,
+                                   &encoding});
+    return encoding.zero_point;
+  };
+  const Screen screen = ChooseScreen(filter, x.rows, std::ref(read)).screen;
+  return DynamicMatMul(static_cast<Method>(screen), pool, x, filter, epilogue, out);
 }
 
 bool DynamicMatMul(Method method, const Pool& pool, const FloatRows& x, const Filter& filter,
                    const Epilogue& epilogue, void* out) {
   const Destination to{&epilogue, out, filter.weights().shape.outputs};
-  return x.rows == 0 || filter.direct(method == Method::kChained).Run(pool, x, to);
+  return x.rows == 0 || filter.direct(static_cast<Screen>(method)).Run(pool, x, to);
 }
 
 }  // namespace octet

@@ -6,12 +6,10 @@
 
 namespace octet {
 
-// All methods give the same bits.
-enum class Method { kDirect, kChained, kDepthwise, kWinograd2, kWinograd4 };
+// All methods give the same bits. The first four are direct, and numbered as their Screen.
+enum class Method { kPairs, kChains, kCentredChains, kDirect, kDepthwise, kWinograd2, kWinograd4 };
 
 bool Handles(Method method, const Window& window, const Filter& filter);
-
-Method FastestMethod(const Window& window, const Filter& filter);
 
 // `x` holds codes, and a padded cell counts as its zero point. Throws std::bad_alloc.
 void Convolve(const Pool& pool, const Window& window, const Operand& x, const Filter& filter,
@@ -22,7 +20,7 @@ void Convolve(Method method, const Pool& pool, const Window& window, const Opera
               const Filter& filter, const Epilogue& epilogue, void* out);
 
 // Quantizes each row of `x` by itself and multiplies it by a 1 x 1 filter. Returns false if some
-// row is not finite. The method is kDirect or kChained. Throws std::bad_alloc.
+// row is not finite. The method is a direct one. Throws std::bad_alloc.
 bool DynamicMatMul(const Pool& pool, const FloatRows& x, const Filter& filter,
                    const Epilogue& epilogue, void* out);
 bool DynamicMatMul(Method method, const Pool& pool, const FloatRows& x, const Filter& filter,

@@ -56,7 +56,7 @@ void DepthwiseConv::Run(const Pool& pool, const Window& w, const Operand& x,
   const auto columns = [&](int64_t pixels) {
     return ((pixels - 1) * w.x.stride + (groups_ - 1) * group_span) / column_step + 1;
   };
-  const int64_t scratch_words = (width + w.y.kernel * columns(width)) * block;
+  const int64_t scratch_words = (kDepthwisePixels + w.y.kernel * columns(width)) * block;
 
   const auto run = [&](int64_t task, Scratch& scratch) {
     const int64_t channel = task % blocks * block, tile = task / blocks;
@@ -68,7 +68,7 @@ void DepthwiseConv::Run(const Pool& pool, const Window& w, const Operand& x,
                  static_cast<uint8_t>(x.zero_point), image * w.y.output * w.x.output, y0,
                  std::min(y0 + height, w.y.output), x0, x1, channel,
                  std::min(block, w.channels - channel), packed + block, packed, columns(x1 - x0),
-                 column_step, sums + width * block, sums, to});
+                 column_step, sums + kDepthwisePixels * block, sums, to});
   };
   ParallelFor(pool, w.batch * bands * strips * blocks, scratch_words * sizeof(int32_t), run);
 }

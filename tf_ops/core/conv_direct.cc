@@ -2,19 +2,18 @@
 
 #include <atomic>
 #include <cmath>
+#include <utility>
 
 #include "tf_ops/core/block.h"
-#include "tf_ops/core/chains.h"
 #include "tf_ops/core/task_count.h"
 #include "tf_ops/core/window.h"
 
 namespace octet {
 namespace {
 
-// A task covers a block of rows and up to this many output channels: a cache line of codes.
-constexpr int64_t kChunk = 64;
 // A block has up to 9 tiles of rows to share each panel, unless their patches would pass this size.
 constexpr int64_t kBlockTiles = 9;
+constexpr int64_t kMaxBlockRows = 128;
 constexpr int64_t kMaxBlockBytes = 448 << 10;
 
 int64_t GroupsToMerge(const FilterShape& shape) {
@@ -60,11 +59,11 @@ DirectConv::Matrices::Matrices(const Gemm& gemm, int lanes, const Weights& weigh
              weights.shape.outputs / groups),
       panels_per_group(DivideUp(panels.channels(), panels.width())) {}
 
-void DirectConv::Matrices::Pack(int64_t panel, std::vector<uint8_t>* out) const {
+void DirectConv::Matrices::Pack(int64_t panel, int8_t* packed) const {
   const FilterShape& shape = weights.shape;
   const int64_t first = channel(panel), outputs = panels.channels(), narrow = outputs / merged;
-  const int64_t group_start = panel / panels_per_group * outputs, at = out->size();
-  out->resize(at + panels.size(first));
+  const int64_t group_start = panel / panels_per_group * outputs;
+  int8_t* const to = packed + start(panel);
   std::vector<int8_t> sparse(merged > 1 ? outputs : 0);
   for (int64_t tap = 0, k = 0; tap < shape.height * shape.width; ++tap) {
     for (int64_t member = 0; member < merged; ++member) {
@@ -75,49 +74,24 @@ void DirectConv::Matrices::Pack(int64_t panel, std::vector<uint8_t>* out) const 
           std::copy_n(row + member * narrow, narrow, &sparse[member * narrow]);
           row = sparse.data();
         }
-        panels.PackRow(first, k, row + first, reinterpret_cast<int8_t*>(out->data() + at));
+        panels.PackRow(first, k, row + first, to);
       }
     }
   }
 }
 
-double DirectConv::Matrices::PackChained(int64_t panel, std::vector<uint8_t>* out) const {
-  std::vector<uint8_t> plain;
-  Pack(panel, &plain);
-  return PackChains(reinterpret_cast<const int8_t*>(plain.data()), panels.steps(),
-                    plain.size() / panels.depth(), out);
-}
-
-bool DirectConv::ChainsPay(const Family& family, const Weights& weights) {
-  constexpr double kBreakEven = 0.9;
-  if (!family.chained_gemm.multiply) return false;
-  const Matrices matrices(family.chained_gemm, family.lanes, weights);
-  const int64_t samples = std::min<int64_t>(matrices.panel_count(), 4);
-  std::vector<uint8_t> unused;
-  double cost = 0;
-  for (int64_t i = 0; i < samples; ++i) {
-    cost += matrices.PackChained(i * matrices.panel_count() / samples, &unused);
-  }
-  return cost / samples < kBreakEven;
-}
-
-DirectConv::DirectConv(const Family& family, const Weights& weights, bool chained)
+DirectConv::DirectConv(const Family& family, const Weights& weights, Screen screen,
+                       const ScreenLimits* limits)
     : family_(family),
-      gemm_(chained ? family.chained_gemm : family.gemm),
+      gemm_(limits ? family.screened[screen] : family.gemm),
+      limits_(limits),
+      centred_(screen == kCentredChains),
       matrices_(gemm_, family.lanes, weights),
-      starts_{0} {
-  std::vector<uint8_t> bytes;
-  bytes.reserve(matrices_.groups * matrices_.panels.size() * (chained ? 2 : 1));
+      packed_(matrices_.groups * matrices_.panels.size()) {
   for (int64_t panel = 0; panel < matrices_.panel_count(); ++panel) {
-    if (chained) {
-      matrices_.PackChained(panel, &bytes);
-    } else {
-      matrices_.Pack(panel, &bytes);
-    }
-    starts_.push_back(bytes.size());
+    matrices_.Pack(panel, packed_.data<int8_t>());
   }
-  packed_ = Buffer(bytes.size());
-  std::copy(bytes.begin(), bytes.end(), packed_.data());
+  if (centred_) std::for_each_n(packed_.data(), packed_.size(), [](uint8_t& w) { w ^= 0x80; });
 }
 
 // One task's outputs.
@@ -129,7 +103,7 @@ struct DirectConv::Part {
 };
 
 // How a layer is cut into tasks. Their scratch holds the sums, the patches with room for the
-// gather's overrun, and a widened panel.
+// gather's overrun, and then a widened panel, or the number of outliers and their list.
 struct DirectConv::Layout {
   Layout(const DirectConv& conv, const Pool& pool, int64_t pixels, bool gathers)
       : pixels(pixels), groups(conv.matrices_.groups), outputs(conv.matrices_.panels.channels()) {
@@ -139,10 +113,13 @@ struct DirectConv::Layout {
     cut = CutTasks(gemm, panels, pixels, DivideUp(wanted, groups));
     chunks = DivideUp(outputs, cut.channels);
     tasks = DivideUp(pixels, cut.rows) * groups * chunks;
-    stride = SpreadStride(panels.depth() * SizeOf(gemm.input));
+    const int64_t depth = panels.depth();
+    stride = SpreadStride(conv.centred_ ? ScreenedRowBytes(depth) : depth * SizeOf(gemm.input));
     rows_at = cut.rows * kChunk * sizeof(int32_t);
-    panel_at = rows_at + (gathers ? cut.rows * stride + 2 * kCacheLine : 0);
-    bytes = RoundUp(panel_at + (gemm.input == Input::kWords ? 2 * panels.size(0) : 0), kCacheLine);
+    extra_at = rows_at + (gathers ? cut.rows * stride + 2 * kCacheLine : 0);
+    const int64_t outliers = gemm.screen ? (1 + cut.rows * depth) * sizeof(Outlier) : 0;
+    const int64_t widened = gemm.input == Input::kWords ? 2 * panels.size(0) : 0;
+    bytes = RoundUp(extra_at + outliers + widened, kCacheLine);
   }
 
   Part part(int64_t task) const {
@@ -159,25 +136,40 @@ struct DirectConv::Layout {
 
   const int64_t pixels, groups, outputs;
   TaskShape cut;
-  int64_t chunks, tasks, stride, rows_at, panel_at, bytes;
+  int64_t chunks, tasks, stride, rows_at, extra_at, bytes;
 };
+
+void DirectConv::Prepare(const Layout& layout, const Part& part, const uint8_t* codes,
+                         int64_t stride, const uint8_t* zero_points, uint8_t* scratch) const {
+  if (!gemm_.screen) return;
+  auto* const count = reinterpret_cast<int64_t*>(scratch + layout.extra_at);
+  *count = gemm_.screen({codes, stride, scratch + layout.rows_at, layout.stride, part.rows,
+                         matrices_.panels.depth(), zero_points, limits_,
+                         reinterpret_cast<Outlier*>(count + 1)});
+}
 
 void DirectConv::Multiply(const Layout& layout, const Part& part, const uint8_t* a, int64_t stride,
                           int zero_point, uint8_t* scratch) const {
   const Panels& panels = matrices_.panels;
   alignas(kCacheLine) int32_t start[kChunk] = {};
-  if (const int offset = OffsetOf(gemm_.input) - zero_point) {
+  if (const int offset = centred_ ? 0 : OffsetOf(gemm_.input) - zero_point) {
     const int32_t* const weight_sums = &matrices_.weights.sums[part.channel];
     for (int64_t n = 0; n < part.channels; ++n) start[n] = offset * weight_sums[n];
   }
   auto* const sums = reinterpret_cast<int32_t*>(scratch);
-  int64_t panel = part.group * matrices_.panels_per_group + part.first / panels.width();
-  for (int64_t n = 0; n < part.channels; n += panels.width(), ++panel) {
-    const int64_t next = panel + 1 < matrices_.panel_count() ? panel + 1 : 0;
-    gemm_.multiply({a, stride, part.rows, packed_.data() + starts_[panel], panels.steps(),
-                    panels.vectors(part.first + n), start + n, sums + n, kChunk,
-                    packed_.data() + starts_[next], starts_[next + 1] - starts_[next],
-                    scratch + layout.panel_at});
+  const int64_t first = part.group * matrices_.panels_per_group + part.first / panels.width();
+  const uint8_t* const weights = packed_.data() + matrices_.start(first);
+  for (int64_t n = 0; n < part.channels; n += panels.width()) {
+    const uint8_t* const panel = weights + n * panels.depth();
+    const uint8_t* next = panel + panels.size(part.first + n);
+    if (next == packed_.data() + packed_.size()) next = packed_.data();
+    gemm_.multiply({a, stride, part.rows, panel, panels.steps(), panels.vectors(part.first + n),
+                    start + n, sums + n, kChunk, next, panels.size(0), scratch + layout.extra_at});
+  }
+  const auto* const count = reinterpret_cast<const int64_t*>(scratch + layout.extra_at);
+  if (gemm_.screen && *count) {
+    gemm_.add_outliers({reinterpret_cast<const Outlier*>(count + 1), *count, weights,
+                        panels.size(0), DivideUp(part.channels, family_.lanes), sums});
   }
 }
 
@@ -186,24 +178,34 @@ void DirectConv::Run(const Pool& pool, const Window& image_window, const Operand
   const int64_t pixels = OutputPixels(image_window), inputs = matrices_.inputs;
   const bool pointwise = IsPointwise(image_window);
   const Window window = pointwise ? MatrixWindow(pixels, image_window.channels) : image_window;
-  const bool in_place =
-      pointwise && gemm_.input == Input::kBytes && inputs == matrices_.panels.depth();
+  const bool in_place = pointwise && gemm_.input == Input::kBytes && !gemm_.screen &&
+                        inputs == matrices_.panels.depth();
   const auto* const codes = static_cast<const uint8_t*>(x.data);
   const Layout layout(*this, pool, pixels, !in_place);
   const int64_t stride = in_place ? window.channels : layout.stride;
+  uint8_t zero_points[kMaxBlockRows];
+  std::fill_n(zero_points, kMaxBlockRows, x.zero_point);
 
   ParallelFor(pool, layout.tasks, layout.bytes, [&](int64_t task, Scratch& scratch) {
     const Part p = layout.part(task);
     uint8_t* const patches = scratch.data + layout.rows_at;
     if (!in_place && scratch.holds != p.patches) {
-      gemm_.gather({&window, codes, static_cast<uint8_t>(x.zero_point), p.pixel, p.rows,
-                    p.group * inputs, inputs, patches, stride});
+      // A screen copies its rows anyway, but reads past their ends.
+      if (gemm_.screen && pointwise && (pixels - p.pixel - p.rows) * inputs >= 2 * kCacheLine) {
+        Prepare(layout, p, codes + p.pixel * inputs, inputs, zero_points, scratch.data);
+      } else {
+        gemm_.gather({&window, codes, static_cast<uint8_t>(x.zero_point), p.pixel, p.rows,
+                      p.group * inputs, inputs, patches, stride});
+        Prepare(layout, p, patches, stride, zero_points, scratch.data);
+      }
       scratch.holds = p.patches;
     }
     const uint8_t* const a = in_place ? codes + p.pixel * stride + p.group * inputs : patches;
+    const Block block =
+        BlockAt(to, {scratch.data, Type::kInt32}, kChunk, p.pixel, p.rows, p.channel, p.channels);
+    Prefetch(*to.epilogue, block);
     Multiply(layout, p, a, stride, x.zero_point, scratch.data);
-    family_.finish(*to.epilogue, BlockAt(to, {scratch.data, Type::kInt32}, kChunk, p.pixel, p.rows,
-                                         p.channel, p.channels));
+    family_.finish(*to.epilogue, block);
   });
 }
 
@@ -233,13 +235,20 @@ bool DirectConv::Run(const Pool& pool, const FloatRows& x, const Destination& to
       if (gathers) gemm_.gather({&window, codes, 0, 0, p.rows, 0, depth, a, layout.stride});
       const auto is_nan = [](const RowEncoding& e) { return std::isnan(e.step); };
       if (std::any_of(encodings, encodings + p.rows, is_nan)) finite = false;
+      uint8_t zero_points[kMaxBlockRows];
+      for (int64_t r = 0; centred_ && r < p.rows; ++r) {
+        zero_points[r] = std::exchange(encodings[r].zero_point, 0);
+      }
+      Prepare(layout, p, a, layout.stride, zero_points, scratch.data);
       scratch.holds = p.patches;
     }
+    const Block block =
+        BlockAt(to, {scratch.data, Type::kFloat}, kChunk, p.pixel, p.rows, p.channel, p.channels);
+    Prefetch(*to.epilogue, block);
     Multiply(layout, p, a, layout.stride, 0, scratch.data);
     family_.scale_rows({reinterpret_cast<int32_t*>(scratch.data), kChunk, p.rows, p.channels,
                         &matrices_.weights.sums[p.channel], encodings});
-    family_.finish(*to.epilogue, BlockAt(to, {scratch.data, Type::kFloat}, kChunk, p.pixel, p.rows,
-                                         p.channel, p.channels));
+    family_.finish(*to.epilogue, block);
   });
   return finite;
 }

@@ -9,10 +9,9 @@ namespace octet {
 
 class DirectConv {
  public:
-  // Whether the family's chained kernel beats its plain one on these weights, by a sample of them.
-  static bool ChainsPay(const Family& family, const Weights& weights);
-
-  DirectConv(const Family& family, const Weights& weights, bool chained);
+  // Without a screen, `screen` is kScreens and `limits` null.
+  DirectConv(const Family& family, const Weights& weights, Screen screen,
+             const ScreenLimits* limits);
 
   void Run(const Pool& pool, const Window& window, const Operand& x, const Destination& to) const;
 
@@ -22,6 +21,10 @@ class DirectConv {
  private:
   struct Layout;
   struct Part;
+
+  // Screens rows into the scratch, if this product wants that.
+  void Prepare(const Layout& layout, const Part& part, const uint8_t* codes, int64_t stride,
+               const uint8_t* zero_points, uint8_t* scratch) const;
 
   // Leaves in the scratch the sums of `a`'s rows, whose codes have this zero point.
   void Multiply(const Layout& layout, const Part& part, const uint8_t* a, int64_t stride,
@@ -34,9 +37,11 @@ class DirectConv {
 
     int64_t panel_count() const { return groups * panels_per_group; }
     int64_t channel(int64_t panel) const { return panel % panels_per_group * panels.width(); }
-    // Both append to `out`. The second gives what PackChains does.
-    void Pack(int64_t panel, std::vector<uint8_t>* out) const;
-    double PackChained(int64_t panel, std::vector<uint8_t>* out) const;
+    // Of a panel among all the packed ones.
+    int64_t start(int64_t panel) const {
+      return panel / panels_per_group * panels.size() + channel(panel) * panels.depth();
+    }
+    void Pack(int64_t panel, int8_t* packed) const;
 
     const Weights& weights;
     const int64_t merged, groups, inputs;
@@ -46,9 +51,10 @@ class DirectConv {
 
   const Family& family_;
   const Gemm& gemm_;
+  const ScreenLimits* const limits_;
+  const bool centred_;
   const Matrices matrices_;
-  Buffer packed_;
-  std::vector<int64_t> starts_;  // of each panel in `packed_`, and the end
+  const Buffer packed_;
 };
 
 }  // namespace octet

@@ -20,6 +20,9 @@ enum class Input {
 static constexpr int SizeOf(Input input) { return input == Input::kWords ? 2 : 1; }
 static constexpr int OffsetOf(Input input) { return input == Input::kSignedBytes ? 128 : 0; }
 
+// A task of a direct convolution covers up to this many output channels: a cache line of codes.
+constexpr int64_t kChunk = 64;
+
 // sums[r][n] = start[n] + the sum over k of a[r][k] * panel[k][n], modulo 2^32, for one panel of
 // `vectors` * lanes output channels.
 struct GemmArgs {
@@ -31,7 +34,7 @@ struct GemmArgs {
   int vectors;
   const int32_t* start;
   int32_t* sums;
-  int64_t sums_stride;  // elements
+  int64_t sums_stride;  // elements; kChunk for a screened product
   const uint8_t* next;  // the weights to prefetch meanwhile
   int64_t next_bytes;
   uint8_t* scratch;  // with Input::kWords and int8 weights, room for the panel widened
@@ -50,6 +53,52 @@ struct GatherArgs {
   int64_t row_stride;  // bytes
 };
 
+// The ways of screening.h.
+enum Screen { kPairs, kChains, kCentredChains, kScreens };
+
+constexpr int kChainSteps = 4, kChainInputs = 4 * kChainSteps;
+
+constexpr int16_t kEnergyCap = (1 << 14) - 1;
+
+// What the weights allow of some inputs.
+struct alignas(64) ScreenLimits {
+  static constexpr int kInputs = 64;
+  uint8_t real[kInputs];  // 255, or 0 past the depth
+  // For each pair, a quarter of the most that its lane's squares may sum to. Under kEnergyCap.
+  uint16_t quarter_energy[kInputs / 2];
+};
+
+// A screened row holds its codes, and from here on the two int16 at which each chain starts.
+static constexpr int64_t ChainStartsAt(int64_t depth) { return (depth + 63) / 64 * 64; }
+static constexpr int64_t ScreenedRowBytes(int64_t depth) { return ChainStartsAt(depth) / 4 * 5; }
+
+struct Outlier {
+  uint32_t input;
+  uint16_t row;
+  int16_t value;
+};
+
+// Copies rows without their outliers, in place if wanted. Centred chains also subtract each row's
+// centre. A row is read up to a multiple of 64.
+struct ScreenArgs {
+  const uint8_t* codes;
+  int64_t stride;
+  uint8_t* out;
+  int64_t out_stride, rows, depth;
+  const uint8_t* centres;
+  const ScreenLimits* limits;
+  Outlier* outliers;  // room for every input
+};
+
+// Adds the outliers' products to `vectors` vectors of sums in each row, from successive panels.
+struct OutlierArgs {
+  const Outlier* outliers;
+  int64_t count;
+  const uint8_t* panels;
+  int64_t panel_bytes, vectors;
+  int32_t* sums;  // [row][kChunk]
+};
+
 // A matrix product. Its weights are panels of [depth / step][channels of the panel][step].
 struct Gemm {
   void (*multiply)(const GemmArgs&) = nullptr;
@@ -58,7 +107,9 @@ struct Gemm {
   int step = 0;
   int tile_rows = 0;
   int tile_vectors = 0;
-  float macs_per_cycle = 0;  // roughly; only to choose between methods
+  float macs_per_cycle = 0;                        // roughly; only to choose between methods
+  int64_t (*screen)(const ScreenArgs&) = nullptr;  // gives the number of outliers
+  void (*add_outliers)(OutlierArgs) = nullptr;
 };
 
 // `rows` rows of `channels` values on their way through the epilogue. Strides count elements.
@@ -80,7 +131,10 @@ struct Destination {
   int64_t channels;
 };
 
-// Outputs [y0, y1) x [x0, x1) of one image, for one block of channels.
+constexpr int64_t kDepthwisePixels = 56;
+
+// Outputs [y0, y1) x [x0, x1) of one image, for one block of channels. A row of them is at most
+// kDepthwisePixels long.
 struct DepthwiseArgs {
   const Window* window;
   const uint8_t* image;
@@ -93,7 +147,7 @@ struct DepthwiseArgs {
   // A staged row has `columns` words per channel, `column_step` pixels apart.
   int64_t columns, column_step;
   int32_t* ring;  // [kernel row][columns][block]
-  int32_t* sums;  // [x1 - x0][block]
+  int32_t* sums;  // [kDepthwisePixels][block]
   Destination destination;
 };
 
@@ -185,7 +239,7 @@ struct Family {
   int lanes = 0;  // 32-bit lanes in a vector
 
   Gemm gemm;
-  Gemm chained_gemm;  // x86 without VNNI: faster on most trained weights (see chains.h)
+  Gemm screened[kScreens];  // on x86 without VNNI
   Depthwise depthwise;
 
   // Absent where products of int16 are too slow for Winograd to pay.

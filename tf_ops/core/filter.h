@@ -9,10 +9,11 @@
 #include "tf_ops/core/conv_depthwise.h"
 #include "tf_ops/core/conv_direct.h"
 #include "tf_ops/core/conv_winograd.h"
+#include "tf_ops/core/screening.h"
 
 namespace octet {
 
-// Which method suits a filter depends on the image's size, so each packed form is made on its first
+// Which method suits a filter depends on its inputs, so each packed form is made on its first
 // use. All methods are thread-safe, and take no lock once their form exists.
 class Filter {
  public:
@@ -23,9 +24,11 @@ class Filter {
   const Family& family() const { return family_; }
   const Weights& weights() const { return weights_; }
 
-  bool chains_pay() const { return chains_pay_.Get(family_, weights_).value; }
-  const DirectConv& direct(bool chained) const {
-    return (chained ? chained_ : direct_).Get(family_, weights_, chained);
+  const Screening& screening() const { return screening_.Get(family_, weights_); }
+  // With kScreens, the plain one.
+  const DirectConv& direct(Screen screen) const {
+    const ScreenLimits* const limits = screen == kScreens ? nullptr : screening().limits(screen);
+    return direct_[screen].Get(family_, weights_, screen, limits);
   }
   const DepthwiseConv& depthwise() const { return depthwise_.Get(family_, weights_); }
   const WinogradConv& winograd(int side) const {
@@ -52,16 +55,10 @@ class Filter {
     mutable std::unique_ptr<T> value_;
   };
 
-  struct ChainsPay {
-    ChainsPay(const Family& family, const Weights& weights)
-        : value(DirectConv::ChainsPay(family, weights)) {}
-    bool value;
-  };
-
   const Family& family_;
   const Weights weights_;
-  Lazy<ChainsPay> chains_pay_;
-  Lazy<DirectConv> direct_, chained_;
+  Lazy<Screening> screening_;
+  Lazy<DirectConv> direct_[kScreens + 1];
   Lazy<DepthwiseConv> depthwise_;
   Lazy<WinogradConv> winograd2_, winograd4_;
 };

@@ -1,7 +1,7 @@
 // AVX2 has no exact product of bytes: vpmaddubsw saturates. So operands are widened for vpmaddwd,
-// or the weights are rearranged until nothing can saturate (chained_gemm.h).
-#include "tf_ops/core/avx2/chained_gemm.h"
+// or the inputs are screened until nothing can saturate (screening.h).
 #include "tf_ops/core/simd/make_family.h"
+#include "tf_ops/core/simd/screened_gemm.h"
 #include "tf_ops/core/simd/x86.h"
 
 namespace octet {
@@ -39,15 +39,27 @@ struct WordDot {
   }
 };
 
-constexpr Family Make() {
-  Family family = MakeFamily<WordDot, WordDot>("avx2");
-  family.chained_gemm = {MultiplyChained, Gather<Ymm, Input::kBytes>, Input::kBytes, 4, kChainRows,
-                         kChainVectors};
-  return family;
-}
+struct PairTile {
+  using Vec = Ymm;
+  static constexpr int kRows = 5, kVectors = 2, kSums = 10;
+  static constexpr float kMacsPerCycle = 31;
+};
+
+struct ChainTile {
+  using Vec = Ymm;
+  static constexpr int kRows = 6, kVectors = 4, kSums = 12, kHeldWeights = 2;
+  static constexpr float kMacsPerCycle = 42;
+};
+
+// Its weights are the operand that cannot come from memory.
+struct CentredTile : ChainTile {
+  static constexpr int kVectors = 2;
+  static constexpr float kMacsPerCycle = 37;
+};
 
 }  // namespace
 
-constexpr Family kAvx2 = Make();
+constexpr Family kAvx2 =
+    WithScreens<PairTile, ChainTile, CentredTile>(MakeFamily<WordDot, WordDot>("avx2"));
 
 }  // namespace octet

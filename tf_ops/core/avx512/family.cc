@@ -1,6 +1,6 @@
-// AVX-512 without VNNI, as on Skylake servers. It multiplies in the two ways that AVX2 does.
-#include "tf_ops/core/avx512/chained_gemm.h"
+// AVX-512 without VNNI, as on Skylake servers. It multiplies in the ways that AVX2 does.
 #include "tf_ops/core/simd/make_family.h"
+#include "tf_ops/core/simd/screened_gemm.h"
 #include "tf_ops/core/simd/zmm.h"
 
 namespace octet {
@@ -30,15 +30,16 @@ struct WordDot {
   }
 };
 
-constexpr Family Make() {
-  Family family = MakeFamily<WordDot, WordDot>("avx512");
-  family.chained_gemm = {
-      MultiplyChained, Gather<Zmm, Input::kBytes>, Input::kBytes, 4, kChainRows, 1};
-  return family;
-}
+template <int kRate>
+struct Tile {
+  using Vec = Zmm;
+  static constexpr int kRows = 6, kVectors = 4, kSums = 24, kHeldWeights = 4;
+  static constexpr float kMacsPerCycle = kRate;
+};
 
 }  // namespace
 
-constexpr Family kAvx512 = Make();
+constexpr Family kAvx512 =
+    WithScreens<Tile<40>, Tile<48>, Tile<44>>(MakeFamily<WordDot, WordDot>("avx512"));
 
 }  // namespace octet

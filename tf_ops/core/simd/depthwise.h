@@ -51,9 +51,13 @@ class RowStager {
     const int64_t channels = a_.window->channels, dilation = a_.window->x.dilation;
     const int64_t step = a_.column_step;
     const Unit padding = Splat<Unit>(a_.zero_point);
+    // What is staged for the next row of outputs. It may lie outside the image.
+    const uintptr_t ahead =
+        reinterpret_cast<uintptr_t>(image) + row + a_.window->y.stride * width * channels;
     int64_t x = first_x_;
     const auto stage = [&](int64_t columns, bool inner) __attribute__((always_inline)) {
       for (; columns > 0; --columns, x += step, to += kDepthwiseBlock<D>) {
+        if (inner) __builtin_prefetch(reinterpret_cast<const void*>(ahead + x * channels));
         Unit taps[D::kTaps];
         OCTET_UNROLL
         for (int t = 0; t < D::kTaps; ++t) {
@@ -83,12 +87,13 @@ class RowStager {
 template <class D, int kDots>
 __attribute__((noinline)) void AccumulateRow(const DepthwiseArgs& a, const int32_t* const* words,
                                              int64_t word_stride, const int32_t* weights,
-                                             const int32_t* from, int64_t from_stride) {
+                                             const int32_t* from, int64_t from_stride,
+                                             int32_t* sums) {
   using Int = typename D::Vec::Int;
   constexpr int kBlock = kDepthwiseBlock<D>, kLanes = D::Vec::kLanes;
   constexpr int kVectors = kLanes < kUnit ? 2 : 1;
   const int64_t channels = a.channels;
-  int32_t *const sums = a.sums, *const end = sums + (a.x1 - a.x0) * kBlock;
+  int32_t* const end = sums + (a.x1 - a.x0) * kBlock;
   const int32_t* rows[kDots];
   OCTET_UNROLL
   for (int d = 0; d < kDots; ++d) rows[d] = words[d];
@@ -129,6 +134,13 @@ void RunDepthwise(const DepthwiseArgs& a) {
   const int64_t fresh =
       w.y.stride % w.y.dilation ? w.y.kernel : Min(w.y.stride / w.y.dilation, w.y.kernel);
   const RowStager<D> stager(a);
+  const int64_t width = a.x1 - a.x0;
+  int64_t waiting = 0;  // pixels for the epilogue, which takes several short rows at once
+  const auto block = [&](int64_t last_row, int64_t pixels) {
+    const int64_t end = a.first_pixel + last_row * w.x.output + a.x1;
+    return BlockAt(a.destination, {a.sums, Type::kInt32}, kBlock, end - pixels, pixels, a.channel,
+                   a.channels);
+  };
   int64_t top = 0;  // the ring slot of kernel row 0
   const auto slot = [&](int64_t ky) { return top + ky - (top + ky < w.y.kernel ? 0 : w.y.kernel); };
   for (int64_t oy = a.y0; oy < a.y1; ++oy, top = slot(fresh)) {
@@ -136,6 +148,8 @@ void RunDepthwise(const DepthwiseArgs& a) {
       stager.Stage(oy * w.y.stride - w.y.padding + ky * w.y.dilation,
                    a.ring + slot(ky) * row_words);
     }
+    Prefetch(*a.destination.epilogue, block(oy, width));
+    int32_t* const sums = a.sums + waiting * kBlock;
     const int32_t* words[kDotsPerPass];
     int64_t done = 0, count = 0;
     for (int64_t ky = 0; ky < w.y.kernel; ++ky) {
@@ -144,16 +158,16 @@ void RunDepthwise(const DepthwiseArgs& a) {
         if (count < kDotsPerPass && done + count < w.y.kernel * groups) continue;
         WithConstant<kDotsPerPass>(count, [&](auto dots) {
           AccumulateRow<D, dots>(a, words, word_stride, a.weights + done * kBlock,
-                                 done ? a.sums : start, done ? kBlock : 0);
+                                 done ? sums : start, done ? kBlock : 0, sums);
         });
         done += count;
         count = 0;
       }
     }
-    Finish<typename D::Vec>(
-        *a.destination.epilogue,
-        BlockAt(a.destination, {a.sums, Type::kInt32}, kBlock,
-                a.first_pixel + oy * w.x.output + a.x0, a.x1 - a.x0, a.channel, a.channels));
+    waiting += width;
+    if (width == w.x.output && waiting + width <= kDepthwisePixels && oy + 1 < a.y1) continue;
+    Finish<typename D::Vec>(*a.destination.epilogue, block(oy, waiting));
+    waiting = 0;
   }
 }
 

@@ -47,8 +47,53 @@ OCTET_INLINE void LoadParameter(bool used, const PerChannel& values, int64_t cha
     parts[p] = Splat<typename V::Float>(used ? *values.data : 0.0f);
 }
 
-// The two commonest epilogues get loops of their own, free of tests.
+// The commonest epilogues get loops of their own, free of tests.
 enum class Form { kCodes, kCodesWithResidualCodes, kAny };
+
+template <class V, class = void>
+constexpr bool kPacksWholeVectors = false;
+template <class V>
+constexpr bool kPacksWholeVectors<V, decltype(void(sizeof(&V::PackSaturating)))> = true;
+
+// Turns int32 sums into a whole vector of codes in each row. Where a family narrows with
+// saturation, that and a byte's maximum do the work of the lower bound.
+template <class V, bool kResidual>
+void FinishVector(const Epilogue& epilogue, const Block& block, int64_t c) {
+  using Float = typename V::Float;
+  using Int = typename V::Int;
+  constexpr int kParts = 4;
+  const Block b = block;
+  const int zero_point = epilogue.zero_point, residual_zero_point = epilogue.residual.zero_point;
+  Float scale[kParts], bias[kParts], residual_scale[kParts];
+  OCTET_UNROLL
+  for (int p = 0; p < kParts; p += V::kParts) {
+    const int64_t channel = b.channel + c + p * V::kLanes;
+    LoadParameter<V>(true, epilogue.scale, channel, Constant<kUnit>(), scale + p);
+    LoadParameter<V>(true, epilogue.bias, channel, Constant<kUnit>(), bias + p);
+    LoadParameter<V>(kResidual, epilogue.residual_scale, channel, Constant<kUnit>(),
+                     residual_scale + p);
+  }
+  const Float high = Splat<Float>(Clamp<float>(epilogue.max, -zero_point, 255 - zero_point));
+  const Float low = Splat<Float>(Clamp<float>(epilogue.min, -zero_point, 255 - zero_point));
+  const Float lows[kParts] = {low, low, low, low};
+  const auto lowest = V::PackSaturating(lows, zero_point);
+
+  const int32_t* sums = static_cast<const int32_t*>(b.source.data) + c;
+  for (int64_t row = 0, at = c; row < b.rows; ++row, sums += b.source_stride, at += b.stride) {
+    Float v[kParts];
+    OCTET_UNROLL
+    for (int p = 0; p < kParts; ++p) {
+      v[p] = __builtin_convertvector(Load<Int>(sums + p * V::kLanes), Float) * scale[p] + bias[p];
+      if constexpr (kResidual) {
+        const Int codes =
+            V::WidenToInts(static_cast<const uint8_t*>(b.residual) + at + p * V::kLanes);
+        v[p] += __builtin_convertvector(codes - residual_zero_point, Float) * residual_scale[p];
+      }
+      v[p] = Min(high, v[p]);
+    }
+    Store(static_cast<uint8_t*>(b.out) + at, Max(V::PackSaturating(v, zero_point), lowest));
+  }
+}
 
 // Finishes channels [c, c + count) of every row, with their parameters held in registers.
 template <class V, Type kSource, Form kForm, class Count>
@@ -106,13 +151,21 @@ void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count c
 template <class V, Type kSource>
 void FinishFrom(const Epilogue& e, const Block& b) {
   const bool plain = e.type == Type::kUint8 && e.activation == Activation::kNone;
-  ForEachUnit(b.channels, [&](int64_t c, auto count) {
+  const bool coded_residual = b.residual && e.residual.type == Type::kUint8;
+  int64_t done = 0;
+  if constexpr (kSource == Type::kInt32 && kPacksWholeVectors<V>) {
+    for (; plain && (coded_residual || !b.residual) && done + V::kBytes <= b.channels;
+         done += V::kBytes) {
+      (coded_residual ? FinishVector<V, true> : FinishVector<V, false>)(e, b, done);
+    }
+  }
+  ForEachUnit(b.channels - done, [&](int64_t c, auto count) {
     if (plain && !b.residual) {
-      FinishUnit<V, kSource, Form::kCodes>(e, b, c, count);
-    } else if (plain && e.residual.type == Type::kUint8) {
-      FinishUnit<V, kSource, Form::kCodesWithResidualCodes>(e, b, c, count);
+      FinishUnit<V, kSource, Form::kCodes>(e, b, done + c, count);
+    } else if (plain && coded_residual) {
+      FinishUnit<V, kSource, Form::kCodesWithResidualCodes>(e, b, done + c, count);
     } else {
-      FinishUnit<V, kSource, Form::kAny>(e, b, c, count);
+      FinishUnit<V, kSource, Form::kAny>(e, b, done + c, count);
     }
   });
 }

@@ -37,6 +37,7 @@ struct Vectors {
   using Int = typename VectorOf<int32_t, kSize>::type;
   using Uint = typename VectorOf<uint32_t, kSize>::type;
   using Words = typename VectorOf<int16_t, kSize>::type;
+  using UnsignedWords = typename VectorOf<uint16_t, kSize>::type;
   using Bytes = typename VectorOf<uint8_t, kSize>::type;
   static constexpr int kBytes = kSize;
   static constexpr int kLanes = kSize / 4;

@@ -21,6 +21,21 @@
 namespace octet {
 namespace {
 
+// Stops GCC from reordering an unrolled chain of adds until the tile spills.
+template <class T>
+OCTET_INLINE T InOrder(T sum) {
+#ifndef OCTET_SIMDE
+  asm("" : "+v"(sum));
+#endif
+  return sum;
+}
+
+// Makes GCC read through `pointer` again, where it would keep the values in registers, and spill.
+template <class T>
+OCTET_INLINE void Forget(T*& pointer) {
+  asm volatile("" : "+r"(pointer));
+}
+
 // A 256-entry table through pshufb, which reads 16 entries and gives 0 for a negative index.
 // Code 16 h + l of one half of the table picks entry l from rows 0 to h, as the index falls by 16
 // a row. Each row holds its difference from the one before, so the picks telescope to row h.
@@ -69,6 +84,23 @@ struct Ymm : Vectors<32> {
     return BitCast<Unit>(_mm_shuffle_epi32(bytes, 0xd8));  // packs works within 128-bit halves
   }
 
+  // Rounds four vectors. What lies under the codes' range gives 0, and so does NaN.
+  OCTET_INLINE Bytes PackSaturating(const Float* parts, int zero_point) {
+    __m256i words[2];
+    for (int i = 0; i < 2; ++i) {
+      words[i] = _mm256_adds_epi16(
+          _mm256_packs_epi32(_mm256_cvtps_epi32(BitCast<__m256>(parts[2 * i])),
+                             _mm256_cvtps_epi32(BitCast<__m256>(parts[2 * i + 1]))),
+          _mm256_set1_epi16(zero_point));
+    }
+    return BitCast<Bytes>(_mm256_permutevar8x32_epi32(_mm256_packus_epi16(words[0], words[1]),
+                                                      _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  }
+
+  OCTET_INLINE Int WidenToInts(const uint8_t* codes) {
+    return BitCast<Int>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(Load<int64_t>(codes))));
+  }
+
   OCTET_INLINE Words WidenToWords(const uint8_t* codes) {
     return BitCast<Words>(_mm256_cvtepu8_epi16(BitCast<__m128i>(Load<Unit>(codes))));
   }
@@ -87,6 +119,18 @@ struct Ymm : Vectors<32> {
 
   OCTET_INLINE Bytes Subtract16Saturating(Bytes x) {
     return BitCast<Bytes>(_mm256_subs_epi8(BitCast<__m256i>(x), _mm256_set1_epi8(16)));
+  }
+
+  OCTET_INLINE Words Pairs(Bytes u, Bytes s) {
+    return BitCast<Words>(_mm256_maddubs_epi16(BitCast<__m256i>(u), BitCast<__m256i>(s)));
+  }
+
+  OCTET_INLINE Int WordPairs(Words a, Words b) {
+    return BitCast<Int>(_mm256_madd_epi16(BitCast<__m256i>(a), BitCast<__m256i>(b)));
+  }
+
+  OCTET_INLINE uint64_t Bits(Bytes mask) {
+    return static_cast<uint32_t>(_mm256_movemask_epi8(BitCast<__m256i>(mask)));
   }
 };
 

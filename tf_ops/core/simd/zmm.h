@@ -38,6 +38,16 @@ struct Zmm : Vectors<64> {
   OCTET_INLINE Bytes Subtract16Saturating(Bytes x) {
     return BitCast<Bytes>(_mm512_subs_epi8(BitCast<__m512i>(x), _mm512_set1_epi8(16)));
   }
+
+  OCTET_INLINE Words Pairs(Bytes u, Bytes s) {
+    return BitCast<Words>(_mm512_maddubs_epi16(BitCast<__m512i>(u), BitCast<__m512i>(s)));
+  }
+
+  OCTET_INLINE Int WordPairs(Words a, Words b) {
+    return BitCast<Int>(_mm512_madd_epi16(BitCast<__m512i>(a), BitCast<__m512i>(b)));
+  }
+
+  OCTET_INLINE uint64_t Bits(Bytes mask) { return _mm512_movepi8_mask(BitCast<__m512i>(mask)); }
 };
 
 }  // namespace

@@ -83,8 +83,7 @@ def _convert_octet(
 def _convert_octet_without_data(model: Any, inputs: Inputs, folder: Path) -> None:
     import tf_octet as octet
 
-    quantize: Callable[..., Any] = octet.quantize
-    quantize(model).save(folder / "model")
+    octet.quantize(model).save(folder / "model")
 
 
 def _load_octet(folder: Path, threads: int, batch: Inputs) -> Predict:

@@ -89,6 +89,12 @@ def test_quantize_gives_the_model_that_python_gives(figures, tmp_path):
     assert "stem" in (tmp_path / "new" / "r.html").read_text()
 
 
+def test_quantize_without_data_writes_its_report(figures, tmp_path):
+    result = figures(f"quantize float.keras -o {tmp_path}/out --report {tmp_path}/r.json")
+    assert result["report"] == json.loads((tmp_path / "r.json").read_text())
+    assert floats_of(result["report"]) == ["stem", "filter"]
+
+
 def test_quantize_a_saved_model_on_images_with_a_float_layer(figures, tmp_path):
     data = "--data photos --normalize unit"
     result = figures(f"quantize exported {data} --keep-float 'he*' --fast -o {tmp_path}")

@@ -123,6 +123,22 @@ def test_what_only_resembles_a_layer_norm_is_left(function):
     assert "LayerNorm" not in simplified(traced(function, (None, None, WIDTH)), noise(2, 5, WIDTH))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: by_hand(x[:, 1:]),
+        lambda x: by_hand(x[:, :4]),
+        lambda x: by_hand(x)[:, :4],
+        lambda x: tf.reshape(by_hand(x), (tf.shape(x)[1], -1, WIDTH)),
+        lambda x: tf.maximum(x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + 1), -4),
+    ],
+)
+def test_what_trial_inputs_could_miss_stays_outside_a_layer_norm(function):
+    x = noise(2, 5, WIDTH)
+    x[..., 0] = -100
+    assert "LayerNorm" in simplified(traced(function, (None, None, WIDTH)), x)
+
+
 def test_weights_for_each_position_stay_outside_a_layer_norm():
     function = traced(lambda x: by_hand(x) * noise(5, 1), (None, 5, WIDTH))
     assert simplified(function, noise(2, 5, WIDTH)) == ["LayerNorm", "Mul"]
@@ -175,6 +191,8 @@ def test_cross_attention_joins_keys_and_values():
         "attention_output",
     ]
     assert sqnr(model(data), q(data)) > 28
+    one_memory = data[1][:1]  # The op broadcasts the batch axes.
+    np.testing.assert_array_equal(q([data[0], one_memory]), q([data[0], one_memory.repeat(8, 0)]))
 
 
 def heads_first(x, bias):
@@ -211,11 +229,67 @@ def test_attention_written_by_hand_is_fused(attend):
         lambda x, s: tf.matmul(tf.nn.softmax(s), x, transpose_a=True),
         lambda x, s: tf.nn.softmax(tf.where(s > 0, s, -2.0)) @ x,
         lambda x, s: (tf.nn.softmax(s) @ x, tf.nn.softmax(s)),
+        lambda x, s: (tf.nn.softmax(s) @ x, s),
+        lambda x, s: tf.nn.softmax(tf.where(s > 0, x @ tf.transpose(x, (0, 2, 1)), -1e4) / 1e4) @ x,
     ],
 )
 def test_what_only_resembles_attention_is_left(attend):
     function = traced(lambda x: attend(x, tf.matmul(x, x, transpose_b=True)), (None, None, 8))
     assert "Attention" not in simplified(function, noise(2, 5, 8) / 2)
+
+
+@pytest.mark.parametrize(
+    ("heads", "queries", "bias"), [(1, 5, (3, 5, 5)), (2, 1, (5, 5))], ids=["heads", "queries"]
+)
+def test_a_bias_that_enlarges_the_scores_is_left(heads, queries, bias):
+    def attend(q, k):
+        return tf.nn.softmax(tf.matmul(q, k, transpose_b=True) + noise(*bias)) @ k
+
+    function = traced(attend, (None, heads, queries, 8), (None, heads, 5, 8))
+    assert "Attention" not in simplified(
+        function, noise(2, heads, queries, 8), noise(2, heads, 5, 8)
+    )
+
+
+@pytest.mark.parametrize("shape", [(), (6,), (6, 1), (6, 6), (HEADS, 1, 6), (3, 1, 1, 6)])
+def test_masks_and_biases_of_any_rank_broadcast(shape):
+    def attend(x, bias, mask):
+        return keras.ops.dot_product_attention(x, x, x, bias=bias, mask=mask, is_causal=True)
+
+    def spelled(x, bias, mask):  # Its one batch of queries broadcasts too.
+        scores = tf.matmul(x[:1], x, transpose_b=True) / 3 + bias
+        return tf.nn.softmax(tf.where(mask, scores, -1e9)) @ x
+
+    terms = noise(*shape), noise(*shape, seed=1) < 0.5
+    specs = shape, tf.TensorSpec(shape, tf.bool)
+    function = traced(attend, (None, None, HEADS, 8), *specs)
+    assert simplified(function, noise(3, 6, HEADS, 8), *terms).count("Attention") == 1
+    function = traced(spelled, (None, HEADS, None, 8), *specs)
+    assert simplified(function, noise(3, HEADS, 6, 8), *terms).count("Attention") == 1
+
+
+def test_attention_behind_a_tensor_of_unknown_rank():
+    def attend(anything, x):
+        keys = tf.transpose(anything, (1, 0, 2))
+        return tf.nn.softmax(tf.matmul(x, keys, transpose_b=True)) @ x
+
+    function = traced(attend, None, (None, None, 8))
+    assert "Attention" in simplified(function, noise(5, 2, 8), noise(2, 5, 8))
+
+
+@pytest.mark.parametrize(
+    ("groups", "policy"), [(1, "float32"), (2, "float32"), (4, "mixed_float16")]
+)
+def test_grouped_query_attention(groups, policy):
+    x, mask = keras.Input((None, WIDTH)), keras.Input((1, None), dtype="bool")
+    layer = L.GroupQueryAttention(8, HEADS, groups, dtype=policy)
+    y = layer(x, x, attention_mask=mask, use_causal_mask=True)
+    model = seeded(keras.Model([x, mask], L.LayerNormalization(dtype=policy)(y)))
+    data = [noise(3, 6, WIDTH), padding_mask(4, 6)[1:, None]]
+    q = octet.quantize(model)
+    assert [row.kind for row in q.report.layers if not row.int8] == ["Attention"]
+    assert "LayerNorm" in str(q.report)
+    assert sqnr(model(data), q(data)) > 30
 
 
 def sentences(count, length, seed=0):
@@ -314,10 +388,41 @@ def test_what_needs_data_says_so(encoder):
         octet.quantize(tf.function(lambda x: x @ noise(8, 8)))
 
 
-def test_without_data_a_sum_may_still_broadcast():
-    function = traced(lambda x, y: x @ noise(8, 8) + y, (None, None, 8), (None, None, 8))
-    inputs = noise(2, 5, 8), noise(2, 1, 8)
+@pytest.mark.parametrize("batch", [(2,), (2, 3)])
+def test_without_data_a_sum_may_still_broadcast(batch):
+    shape = (*[None] * len(batch), None, 8)
+    function = traced(lambda x, y: x @ noise(8, 8) + y, shape, shape)
+    inputs = noise(*batch, 5, 8), noise(*batch, 1, 8)
     assert sqnr(function(*inputs), octet.quantize(function)(*inputs)) > 35
+
+
+def test_without_data_every_function_is_converted(tmp_path):
+    module = tf.Module()
+    module.__call__ = traced(lambda x: x @ noise(64, 512), (None, 64))
+    module.other = traced(lambda x: x @ noise(32, 512), (None, 32))
+    q = octet.quantize(module)
+    q.save(tmp_path)
+    loaded, x = tf.saved_model.load(tmp_path), noise(3, 32)
+    assert 35 < sqnr(module.other(x), loaded.other(x)) < 60
+    assert "calibrated itself" not in str(q.report)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: x, (None, 8)),
+        (lambda x: x @ noise(8, 8), None),
+        (lambda x: tf.argmax(x @ noise(8, 8), -1), (4, 8)),
+        (lambda x: tf.einsum("ab->b", x @ noise(8, 2)), (None, 8)),
+        (lambda x: tf.einsum("ahc,hcd->ahd", tf.reshape(x, (-1, 2, 4)), noise(2, 4, 5)), (None, 8)),
+        (lambda x: tf.map_fn(tf.nn.softmax, tf.nn.relu(x @ noise(8, 8))), (None, None)),
+        (lambda x: tf.gather(noise(WORDS, WIDTH), tf.size(x)), None),
+    ],
+)
+def test_without_data_odd_models_convert(function, shape):
+    q, x = octet.quantize(traced(function, shape)), noise(4, 8)
+    assert sqnr(function(tf.constant(x)), q(x)) > 30
+    assert "no calibration data" in str(q.report)
 
 
 def test_scales_are_fixed_where_that_costs_nothing_and_per_row_where_rows_differ():
@@ -343,6 +448,17 @@ def test_an_embedding_has_a_step_for_each_row(tmp_path):
     assert sum(f.stat().st_size for f in tmp_path.rglob("*")) < 0.35 * table.nbytes
     with pytest.raises(tf.errors.InvalidArgumentError, match="2000"), tf.device("CPU"):
         q([2000])
+
+
+def test_ids_outside_the_table_fare_as_in_the_float_model():
+    ids = keras.Input((None,), dtype="int32")
+    model = seeded(keras.Model(ids, L.Embedding(WORDS, WIDTH)(ids)))
+    data = np.arange(-12, 12).reshape(8, 3)  # Keras counts negative ones from the end.
+    q = octet.quantize(model, data, fast=True)
+    assert q.report.layers[0].int8
+    assert sqnr(model(data), q(data)) > 35
+    with pytest.raises(tf.errors.InvalidArgumentError, match="is not in"), tf.device("CPU"):
+        q([[-WORDS - 1]])
 
 
 def test_the_advice_for_joined_projections_can_be_followed(encoder):

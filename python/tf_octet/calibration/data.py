@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from tf_octet.graph.ir import Array
 
 # Calibration keeps every activation of a batch, so large samples travel in smaller groups.
 _MAX_BATCH = 8

@@ -9,11 +9,13 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from tf_octet.calibration.data import Array, batches
+from tf_octet.calibration.data import batches
 from tf_octet.calibration.fidelity import Sqnr
+from tf_octet.calibration.samples import size as batch_size
 from tf_octet.cli import data_files
 from tf_octet.cli.models import Model, open_model, size_on_disk
 from tf_octet.cli.output import Result, table
+from tf_octet.graph.ir import Array
 
 _MAX_SAMPLES = 1000
 
@@ -75,7 +77,7 @@ def run(args: argparse.Namespace) -> Result:
             results = source.predict(batch), quantized.predict(batch)
             for difference, exact, actual in zip(differences.values(), *results, strict=True):
                 difference.add(exact, actual)
-            size = len(np.atleast_1d(batch[0]))
+            size = batch_size(batch)
             samples += size
             bar.update(size)
     outputs = {name: difference.figures() for name, difference in differences.items()}

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.calibration.data import Array
 from tf_octet.conversion.sources import open_source
+from tf_octet.graph.ir import Array
 from tf_octet.model import folder
 from tf_octet.model.interface import CALL, Interface
 from tf_octet.model.quantized import QuantizedModel, interface_of, load

@@ -20,12 +20,12 @@ def check_apart(target: Path, kept: Path) -> None:
         raise ValueError(f"Writing {target} would change {kept}. Choose another path.")
 
 
-def check_paths(args: argparse.Namespace, *kept: Path) -> None:
+def check_paths(args: argparse.Namespace, *kept: Path | None) -> None:
     for file in args.report:
         if file.suffix.lower() not in _WRITERS:
             raise ValueError(f"--report takes a name that ends in .html or .json, not {file}.")
     for target in filter(None, (*args.report, args.tensorboard)):
-        for path in kept:
+        for path in filter(None, kept):
             check_apart(target, path)
 
 

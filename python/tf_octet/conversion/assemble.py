@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from tf_octet.conversion.prepare import Prepared
-from tf_octet.graph import cost
+from tf_octet.graph import products
 from tf_octet.graph.ir import Graph, Tensor
 from tf_octet.graph.nodes import Embedding, Weighted
 from tf_octet.graph.plan import Plan
@@ -14,6 +14,7 @@ from tf_octet.model.module import build_module
 from tf_octet.model.quantized import QuantizedModel
 from tf_octet.passes.borrow import borrow_plan
 from tf_octet.passes.lower import lower
+from tf_octet.passes.without_data import plan_without_data
 from tf_octet.report import Report
 
 
@@ -27,9 +28,12 @@ def assemble(prepared: Prepared, plan: Plan, report: Report) -> QuantizedModel:
         graphs[key] = distinct.setdefault((*graph.inputs, *graph.outputs), graph)
     notes = []
     for key, graph in prepared.others.items():
-        borrowed = borrow_plan(graph, prepared.graph, plan)
-        graphs[key] = lower(graph, borrowed)
-        notes += _note(key, graph, borrowed)
+        if prepared.batches:
+            own = borrow_plan(graph, prepared.graph, plan)
+            notes += _note(key, graph, own)
+        else:
+            own = plan_without_data(graph)
+        graphs[key] = lower(graph, own)
     for variable, value in prepared.initial:
         variable.assign(value)
     endpoints = {key: (interface, graphs[key]) for key, interface in prepared.interfaces.items()}
@@ -40,7 +44,7 @@ def assemble(prepared: Prepared, plan: Plan, report: Report) -> QuantizedModel:
 
 def _note(key: Key, graph: Graph, plan: Plan) -> list[str]:
     layers = [
-        n for n in graph.nodes if isinstance(n, Weighted | Embedding) or n.kind in cost.PRODUCTS
+        n for n in graph.nodes if isinstance(n, Weighted | Embedding) or n.kind in products.PRODUCTS
     ]
     floats = [node.name for node in layers if node not in plan.placement.int8]
     if not layers:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_octet.graph import cost
+from tf_octet.graph import products
 from tf_octet.graph.ir import Graph, substitute
 from tf_octet.passes.fold import fold
 
@@ -56,5 +56,5 @@ def join(
 
 
 def _weight_uses(graph: Graph) -> Counter[bytes]:
-    operands = (t for node in graph.nodes if node.kind in cost.PRODUCTS for t in node.inputs)
+    operands = (t for node in graph.nodes if node.kind in products.PRODUCTS for t in node.inputs)
     return Counter(t.digest for t in operands if t.value is not None)

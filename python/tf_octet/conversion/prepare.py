@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_octet.calibration.data import batches as read_batches
 from tf_octet.conversion import graph_size, joining, naming
+from tf_octet.conversion.keep_float import mark_float
 from tf_octet.conversion.sources import Source, open_source
 from tf_octet.graph.importer import import_function
 from tf_octet.graph.ir import Array, Graph, Tensor
@@ -84,7 +85,7 @@ def _import(source: Source, keep_float: Sequence[str]) -> tuple[dict[Key, Graph]
     ours = isinstance(source.root, QuantizedModel) or hasattr(source.root, "octet_weights")
     if ours or any(node.kind in ("OctetQuantize", "OctetDynamicMatMul") for node in nodes):
         raise ValueError("The model is quantized already. Start from the float model.")
-    naming.keep_float(nodes, keep_float, source.layers.values())
+    mark_float(nodes, keep_float, source.layers.values())
     graphs, resources = freeze(graphs)
     folded = {id(e): fold(widen(graph)) for e, graph in zip(functions, graphs, strict=True)}
     return {key: folded[id(endpoint)] for key, endpoint in source.endpoints.items()}, resources

@@ -1,9 +1,8 @@
-"""Describes the ops that sum products, and counts their multiply-adds."""
+"""Counts the multiply-adds of a graph."""
 
 from __future__ import annotations
 
 import math
-import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,37 +12,8 @@ from tf_octet import _tf_private
 from tf_octet.graph import export
 from tf_octet.graph.ir import Graph, Node, Shape
 from tf_octet.graph.nodes import Attention, Embedding, Weighted
+from tf_octet.graph.products import CONVS, MATMULS, PRODUCTS, TRANSPOSED_CONVS
 from tf_octet.graph.stock import Stock
-
-MATMULS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
-_CONVS = ("Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative")
-_TRANSPOSED = ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
-PRODUCTS = (*MATMULS, *_CONVS, *_TRANSPOSED, "Einsum")
-
-
-def einsum_terms(node: Node) -> tuple[str, str, str] | None:
-    """A letter for each axis of a product's two inputs and of its result.
-
-    None for other nodes, for unknown ranks, and for diagonals and sums within one input.
-    """
-    if not isinstance(node, Stock) or node.op not in (*MATMULS, "Einsum") or len(node.inputs) != 2:
-        return None
-    if any(tensor.shape is None for tensor in node.inputs + node.outputs):
-        return None
-    if node.op == "Einsum":
-        equation = node.attr("equation").replace(" ", "")
-    else:
-        flags = ("transpose_a", "transpose_b") if node.op == "MatMul" else ("adj_x", "adj_y")
-        first, second = (-1 if node.attr(flag) else 1 for flag in flags)
-        equation = f"...{'ik'[::first]},...{'kj'[::second]}->...ij"
-    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
-    terms = equation.replace("->", ",").split(",")
-    a, b, result = (
-        term.replace("...", spare[len(spare) - ((tensor.rank or 0) + 3 - len(term)) :])
-        for term, tensor in zip(terms, node.inputs + node.outputs, strict=True)
-    )
-    distinct = all(len(set(term)) == len(term) for term in (a, b, result))
-    return (a, b, result) if distinct and set(a) ^ set(b) <= set(result) else None
 
 
 def multiply_adds(graph: Graph, batch: Sequence[Any] | None) -> dict[Node, int]:
@@ -112,9 +82,9 @@ def _count(op: str, shapes: Sequence[Any], attr: Any) -> int:
     if op in MATMULS:
         transposed = attr("transpose_a" if op == "MatMul" else "adj_x")
         return outputs * int(first[-2 if transposed else -1])
-    if op in _CONVS:
+    if op in CONVS:
         return outputs * math.prod(second[: -2 if op == "DepthwiseConv2dNative" else -1])
-    if op in _TRANSPOSED:
+    if op in TRANSPOSED_CONVS:
         return math.prod(shapes[2]) * math.prod(second[:-1])
     terms, _, result = tf.compat.as_str(attr("equation")).partition("->")
     summed: dict[str, int] = {}

@@ -16,6 +16,9 @@ from tf_octet.graph.stock import Stock, is_op
 N = TypeVar("N", bound=Node)
 Rule = Callable[[N, "Editor"], Tensor | Sequence[Tensor] | None]
 
+# Stand-ins for free dimensions. They differ, and leave different remainders.
+_PROBE_SIZES = (61, 74, 91)
+
 
 class Editor:
     """Shows a rule the rewritten graph up to its node, and takes the nodes that it adds."""
@@ -83,6 +86,12 @@ class Editor:
         """Notes that the readers of `old`, an output of the dropped `node`, now read `new`."""
         new.refine(old.shape)
         self._reads[new] += self._reads[old] - (new in node.inputs)
+
+
+def probe_shapes(tensor: Tensor) -> list[list[int]]:
+    """A few shapes that `tensor` can have, for `Editor.probe`."""
+    dims = list(enumerate(tensor.shape or ()))
+    return [[n or size + 3 * axis for axis, n in dims] for size in _PROBE_SIZES]
 
 
 def rewrite(graph: Graph, kind: type[N], rule: Rule[N]) -> Graph:

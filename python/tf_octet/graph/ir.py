@@ -117,11 +117,6 @@ class Links(NamedTuple):
     consumers: defaultdict[Tensor, list[Node]]
     outputs: set[Tensor]
 
-    def only_reader(self, tensor: Tensor) -> Node | None:
-        """Returns the one node that reads `tensor`, if it is read once and nowhere else."""
-        readers = self.consumers[tensor]
-        return readers[0] if len(readers) == 1 and tensor not in self.outputs else None
-
 
 @dataclasses.dataclass(eq=False)
 class Graph:

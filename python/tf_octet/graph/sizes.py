@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.graph import cost, nodes
+from tf_octet.graph import nodes, products
 from tf_octet.graph.ir import Array, Graph, Node, Tensor
 from tf_octet.graph.stock import ELEMENTWISE, Stock
 
@@ -67,7 +67,7 @@ class Sizes:
             return _broadcast(dims)
         if not isinstance(node, Stock):
             return None
-        if terms := cost.einsum_terms(node):
+        if terms := products.einsum_terms(node):
             axes = [
                 dict(zip(term, own, strict=True)) for term, own in zip(terms, dims, strict=False)
             ]

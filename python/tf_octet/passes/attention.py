@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
+from tf_octet.graph.axes import regroup, reorder
 from tf_octet.graph.editor import Editor, rewrite
 from tf_octet.graph.ir import Graph, Tensor
 from tf_octet.graph.nodes import Attention
@@ -19,7 +20,6 @@ from tf_octet.passes.attention_pattern import (
     View,
     shared_tensors,
 )
-from tf_octet.passes.moves import regroup, reorder
 
 # Added to a score, it leaves no trace of it, so a row that is all masked stays uniform.
 _ABSORBING = -1e30

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.graph import cost
+from tf_octet.graph import products
 from tf_octet.graph.editor import Editor
 from tf_octet.graph.ir import Graph, Tensor
 from tf_octet.graph.stock import Stock
@@ -99,7 +99,7 @@ class _Scores(NamedTuple):
     terms: tuple[Term, ...] = ()
 
     def operands(self) -> list[View]:
-        *own, result = cost.einsum_terms(self.product) or ("",)
+        *own, result = products.einsum_terms(self.product) or ("",)
         renamed = dict(zip(result, self.labels, strict=True))
         labels = ("".join(renamed.get(axis, SUMMED) for axis in term) for term in own)
         return list(map(View, self.product.inputs, labels))
@@ -118,7 +118,7 @@ class Finder:
 
     def find(self, last: Stock) -> Pattern | None:
         """The attention that ends in the product `last`, if there is one."""
-        labels = cost.einsum_terms(last)
+        labels = products.einsum_terms(last)
         if labels is None or last.float_reason or last.output.dtype != tf.float32:
             return None
         a, b, result = map(View, last.inputs + last.outputs, labels)
@@ -166,7 +166,7 @@ class Finder:
     def _scores(self, view: View, terms_left: int = _MOST_TERMS) -> _Scores | None:
         """Explains `view` as a product with factors and terms."""
         view, factor = self._behind_factors(view)
-        if (node := self._inner(view, *cost.MATMULS, "Einsum")) and cost.einsum_terms(node):
+        if (node := self._inner(view, *products.MATMULS, "Einsum")) and products.einsum_terms(node):
             return _Scores(node, view.labels, factor)
         for before, term in self._last_terms(view) if terms_left else ():
             scores = self._scores(View(before, view.labels), terms_left - 1)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.graph.editor import Editor, rewrite
+from tf_octet.graph.editor import Editor, probe_shapes, rewrite
 from tf_octet.graph.ir import Array, Graph, Tensor
 from tf_octet.graph.stock import Stock
-from tf_octet.passes.respell import probe_shapes
 
 
 def dilate(graph: Graph) -> Graph:

@@ -7,11 +7,11 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.graph import cost
+from tf_octet.graph import products
+from tf_octet.graph.axes import regroup, reorder
 from tf_octet.graph.editor import Editor, rewrite
 from tf_octet.graph.ir import Graph, Tensor, constant
 from tf_octet.graph.stock import Stock
-from tf_octet.passes.moves import regroup, reorder
 
 
 def plain_products(graph: Graph) -> Graph:
@@ -19,7 +19,7 @@ def plain_products(graph: Graph) -> Graph:
 
 
 def _rule(node: Stock, editor: Editor) -> list[Tensor] | None:
-    terms = cost.einsum_terms(node)
+    terms = products.einsum_terms(node)
     if terms is None or node.output.dtype != tf.float32:
         return None
     side = int(node.inputs[0].value is not None)

@@ -20,10 +20,12 @@ from tf_octet.graph.stock import BATCH_NORMS, Stock
 
 _ROOTS = frozenset({"Rsqrt", "Sqrt", "Pow", *BATCH_NORMS})
 _OTHERS = """
-    Add AddV2 BiasAdd Maximum Mean Mul Neg RealDiv Reciprocal Square SquaredDifference Sub Sum
-    Fill Pack Prod Reshape Shape StridedSlice
+    Add AddV2 BiasAdd Mean Mul Neg RealDiv Reciprocal Square SquaredDifference Sub Sum
+    Fill Pack Prod Reshape Shape
 """
-_ALLOWED = _ROOTS.union(_OTHERS.split())
+# Trial inputs can miss a clamp or a slice, so these may only act on shapes and on a row's moments.
+_NOT_ON_ROWS = ("Maximum", "StridedSlice")
+_ALLOWED = _ROOTS.union(_OTHERS.split(), _NOT_ON_ROWS)
 # The sizes of the trial inputs. The small ones reveal epsilon, and the extremes any clamp.
 _SPREADS = (1, 1e-2, 1e-4, 1e-6, 1e-12, 0, 1e6)
 _FITTING_SPREAD = 1e5
@@ -42,6 +44,8 @@ def collapse_layer_norms(graph: Graph) -> Graph:
 def _may_belong(node: Node) -> bool:
     if not isinstance(node, Stock) or node.op not in _ALLOWED or node.float_reason:
         return False
+    if node.op in _NOT_ON_ROWS:
+        return node.output.dtype.is_integer or node.output.channels == 1
     return node.op not in BATCH_NORMS or bool(node.attr("is_training"))
 
 
@@ -65,8 +69,16 @@ def _varies_by_position(region: Graph) -> bool:
     )
 
 
+def _trial_shape(region: Graph) -> list[int]:
+    """A few rows, unless a reshape may count on the static sizes."""
+    *leading, channels = region.inputs[0].shape or ()
+    reshapes = any(node.kind == "Reshape" for node in region.nodes)
+    kept = (n if reshapes or n == 1 else None for n in leading)
+    return [n or 2 + axis for axis, n in enumerate((*kept, channels))]
+
+
 def _fit(region: Graph) -> dict[str, Any] | None:
-    shape = [n or 2 + axis for axis, n in enumerate(region.inputs[0].shape or ())]
+    shape = _trial_shape(region)
     random = np.random.default_rng(0)
     # Signs alternate, so that no element lies near its row's mean.
     signs = 1 - 2 * (np.arange(shape[-1]) % 2)
@@ -75,7 +87,7 @@ def _fit(region: Graph) -> dict[str, Any] | None:
 
     def evaluate(x: Array) -> Array:
         [y] = export.run(region, [x.astype(np.float32)])
-        return np.asarray(y, np.float64).reshape(-1, shape[-1])
+        return np.asarray(tf.ensure_shape(y, shape), np.float64).reshape(-1, shape[-1])
 
     try:
         plus, minus = evaluate(fitting), evaluate(-fitting)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from tf_octet.graph import cost, movement
+from tf_octet.graph import movement, products
 from tf_octet.graph.ir import Array, Graph, Node, Tensor
 from tf_octet.graph.nodes import Attention, Embedding, Fused, LayerNorm, Lookup, Mul, Weighted
 from tf_octet.graph.plan import Placement, Tie
@@ -47,12 +47,12 @@ def _obstacle(node: Node) -> str | None:
     if isinstance(node, Weighted) and len(node.matrix(node.weights)) > MAX_PRODUCTS:
         return f"it sums more than {MAX_PRODUCTS} products, which could overflow int32"
     if isinstance(node, Attention | LayerNorm):
-        return f"{node.kind} is a fused float32 op, with the same bits on every machine"
+        return "it is a fused float32 op, with the same bits on every machine"
     if not isinstance(node, Stock) or movement.moved_inputs(node):
         return None
     if node.functions:
         return "it is a loop, a branch or a compiled call"
-    if node.op in cost.PRODUCTS:
+    if node.op in products.PRODUCTS:
         if node.output.dtype != tf.float32:
             return f"it computes in {node.output.dtype.name}"
         if node.inputs[0].shape is None:
@@ -60,7 +60,7 @@ def _obstacle(node: Node) -> str | None:
         if all(t.value is None for t in node.inputs if t.dtype == tf.float32):
             return "it has no constant weights"
         return f"this form of {node.op} has no int8 op"
-    return f"{node.op} has no int8 form"
+    return "it has no int8 form"
 
 
 class _State:

@@ -5,12 +5,9 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.graph.editor import Editor, rewrite
+from tf_octet.graph.editor import Editor, probe_shapes, rewrite
 from tf_octet.graph.ir import Graph, Tensor
 from tf_octet.graph.stock import BATCH_NORMS, Stock
-
-# Stand-ins for free dimensions. They differ, and leave different remainders.
-_PROBE_SIZES = (61, 74, 91)
 
 
 def respell(graph: Graph) -> Graph:
@@ -32,12 +29,6 @@ def respell(graph: Graph) -> Graph:
         return _tensordot(node, editor) if node.op == "Reshape" else None
 
     return rewrite(graph, Stock, rule)
-
-
-def probe_shapes(tensor: Tensor) -> list[list[int]]:
-    """A few shapes that `tensor` can have, for `Editor.probe`."""
-    dims = list(enumerate(tensor.shape or ()))
-    return [[n or size + 3 * axis for axis, n in dims] for size in _PROBE_SIZES]
 
 
 def _real(node: Stock) -> bool:

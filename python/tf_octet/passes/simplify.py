@@ -6,18 +6,19 @@ from collections.abc import Sequence
 
 from tf_octet.graph import export
 from tf_octet.graph.ir import Array, Graph, Tensor
-from tf_octet.graph.nodes import Affine
+from tf_octet.graph.nodes import Affine, Conv, Depthwise
 from tf_octet.graph.sizes import Sizes
 from tf_octet.passes.activations import collapse_activations
 from tf_octet.passes.attention import fuse_attention
 from tf_octet.passes.channels_last import channels_last
 from tf_octet.passes.dilate import dilate
+from tf_octet.passes.early_shapes import ask_shapes_early
 from tf_octet.passes.einsum import plain_products
 from tf_octet.passes.fold import fold
 from tf_octet.passes.fuse import fuse
 from tf_octet.passes.join_projections import join_projections
 from tf_octet.passes.layer_norm import collapse_layer_norms
-from tf_octet.passes.moves import ask_shapes_early, merge_moves
+from tf_octet.passes.moves import merge_moves
 from tf_octet.passes.padding import fold_padding
 from tf_octet.passes.recognize import recognize
 from tf_octet.passes.respell import respell
@@ -47,6 +48,7 @@ def _broadcasting_sums(graph: Graph, batch: Sequence[Array] | None) -> set[Tenso
     unclear = {node for node in unclear if not sizes.same(*node.inputs)}
     if batch is None or not unclear:
         # Images are taken to agree. Sequences often do not, as with a mask or a position table.
-        return {node.output for node in unclear if node.output.rank != 4}
+        images = any(isinstance(node, Conv | Depthwise) for node in graph.nodes)
+        return {node.output for node in unclear if not (images and node.output.rank == 4)}
     steps = export.steps(graph, batch)
     return {node.output for node, x, _ in steps if node in unclear and x[0].shape != x[1].shape}

@@ -65,8 +65,12 @@ def on_float_ops(nodes: Iterable[Node], placement: Placement) -> list[str]:
         if node not in placement.int8 and any(t.dtype.is_floating for t in node.outputs)
     )
     notes = [
-        f"{count} {kind} {'op stays' if count == 1 else 'ops stay'} float: {reason}."
+        f"{kind} stays float in {_places(count)}: {reason}."
         for (kind, reason), count in kinds.most_common(_MOST_KINDS)
     ]
     others = sum(count for _, count in kinds.most_common()[_MOST_KINDS:])
-    return [*notes, f"Other float ops: {others}."] if others else notes
+    return [*notes, f"Other ops stay float in {_places(others)}."] if others else notes
+
+
+def _places(count: int) -> str:
+    return "one place" if count == 1 else f"{count} places"

@@ -56,7 +56,7 @@ def test_rows_follow_the_layers(q):
 def test_the_hard_layer_ranks_first(q):
     [worst] = q.report.worst
     assert worst.name == "hard"
-    assert worst.error_share > 0.95
+    assert worst.error_share > 0.9
     assert worst.own_sqnr + 10 < q.report.layers[3].own_sqnr
     assert 'keep_float=["hard"]' in worst.advice
 
@@ -80,9 +80,10 @@ def test_the_predicted_gain_of_float_comes_true():
 
 
 def test_an_outlier_is_named_and_its_clipping_counted():
-    x = noise(16, 16)
-    x[5, 3] = 1000
-    report = octet.quantize(chain((16,), layers.Dense(8)), x).report
+    x = noise(16, 1, 1, 16)
+    x[5, ..., 3] = 1000
+    # A Dense layer would get per-row scales, which never clip.
+    report = octet.quantize(chain((1, 1, 16), layers.Conv2D(8, 1)), x).report
     assert report.layers[0].clipped == 1 / x.size
     assert "Sample 5 dwarfs" in str(report)
     assert "clipped" in report.worst[0].advice

@@ -494,7 +494,9 @@ def test_an_encoder_exported_by_keras_2(tmp_path):
         ("Attention", False),
         *[("MatMul", True)] * 3,
     ]
+    # Keras 2 saves a `__call__` that loses the implicit mask, and a signature that keeps it.
     assert sqnr(tf.saved_model.load(tmp_path)(data), q(data)) > 35
+    assert sqnr(model(data), q.signatures["serving_default"](ids=tf.constant(data))) > 30
     assert "it shares 5 of its 5 layers" in str(q.report)
 
 

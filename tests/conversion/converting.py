@@ -11,6 +11,9 @@ from tf_octet.graph import export
 from tf_octet.passes import choose
 from tf_octet.passes.lower import lower
 
+# For tests that count the ops on codes, which per-row scales would do without.
+FIXED_SCALES = dataclasses.replace(choose.FAST, row_scales=False)
+
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)

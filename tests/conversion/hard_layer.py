@@ -22,6 +22,6 @@ def model_with_hard_layer(name="hard"):
     kernel[:, 1], bias[1] = kernel[:, 0], bias[0]
     twins.set_weights([kernel, bias])
     kernel, bias = hard.get_weights()
-    kernel[0], kernel[1] = 200, -200
+    kernel[0], kernel[1] = 1000, -1000
     hard.set_weights([kernel, bias])
     return model

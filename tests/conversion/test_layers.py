@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from converting import chain, convert, functional, noise, seeded, sqnr
+from converting import FIXED_SCALES, chain, convert, functional, noise, seeded, sqnr
 from keras import layers as L
 from keras import ops
 
@@ -161,10 +161,9 @@ def test_layer_runs_in_int8(name):
     shape, make, weighted = CASES[name]
     model = build(shape, make())
     x = noise(16, *(n or 10 + axis for axis, n in enumerate(shape)))
-    q = convert(model, x)
-    if (
-        "channels first" in name or name == "transposed, dilated"
-    ):  # On a CPU, only XLA runs these in float.
+    q = convert(model, x, FIXED_SCALES)
+    # On a CPU, only XLA runs these in float.
+    if "channels first" in name or name == "transposed, dilated":
         model = tf.function(model, jit_compile=True)
     assert sqnr(model(x), q.simplified(x)) > EXACT_DB
     assert len(q.plan.weights) == weighted
@@ -235,7 +234,7 @@ ACTIVATIONS = [
 def test_an_activation_is_rounded_once_however_it_is_spelled(name, function):
     model = functional((12,), lambda x: L.Dense(8)(function(L.Dense(16)(x))))
     x = noise(16, 12)
-    q = convert(model, x)
+    q = convert(model, x, FIXED_SCALES)
     assert len(q.lowered.nodes) == (4 if name == "table" else 3)
     assert q.graph.nodes[0].activation.name == name.replace("table", "none")
     assert sqnr(model(x), q.simplified(x)) > EXACT_DB

@@ -56,7 +56,7 @@ def test_rows_follow_the_layers(q):
 def test_the_hard_layer_ranks_first(q):
     [worst] = q.report.worst
     assert worst.name == "hard"
-    assert worst.error_share > 0.9
+    assert worst.error_share > 0.95
     assert worst.own_sqnr + 10 < q.report.layers[3].own_sqnr
     assert 'keep_float=["hard"]' in worst.advice
 

@@ -49,7 +49,10 @@ def _cases(q: Any, inputs: list[Any]) -> list[Case]:
     with tempfile.TemporaryDirectory() as folder:
         q.save(folder)
         fresh = octet.load(folder)
-    ways = [fresh, lambda x: fresh.signatures["serving_default"](tf.constant(x))["output_0"]]
+    ways: list[Any] = [
+        fresh,
+        lambda x: fresh.signatures["serving_default"](tf.constant(x))["output_0"],
+    ]
     return [(way, x, y) for x in inputs for y in [q(x).numpy().tobytes()] for way in ways]
 
 

@@ -192,7 +192,7 @@ def test_the_self_test_can_fail(run, monkeypatch):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("quantize float.keras -o out", "required: --data"),
+        ("quantize float.keras -o out --min-sqnr 30", "budget needs data"),
         ("quantize none.keras --data x.npy -o out", "no model at none.keras"),
         ("quantize broken.keras --data x.npy -o out", "broken.keras"),
         ("quantize int8 --data x.npy -o out", "already quantized"),

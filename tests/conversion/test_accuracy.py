@@ -63,7 +63,8 @@ def test_bias_correction_makes_up_for_small_inputs_that_round_to_zero():
 
     model = chain((256,), layers.Dense(16))
     model.set_weights([np.ones((256, 16)), np.zeros(16)])  # These round without error.
-    assert gain("correct_bias", model, features(0), features(1), per_channel=False) > 10
+    one_step = {"per_channel": False, "row_scales": False}
+    assert gain("correct_bias", model, features(0), features(1), **one_step) > 10
 
 
 def test_compensation_is_not_kept_where_it_only_fits_noise():

@@ -65,8 +65,10 @@ def _round(exact: Array, scatter: Array, damping: float) -> Array:
 def _carry(scatter: Array, damping: float) -> Array:
     """Returns `U^T`: row `i` says how much of each earlier error row `i` makes up for."""
     variance = np.einsum("...ii->...i", scatter)  # A view.
+    # A layer with per-row scales has its inputs in real units, which can be of any size.
+    floor = max(1e-6 * min(float(variance.mean()), 1), 1e-36)
     # The second term keeps rows that were nearly silent from taking on large corrections.
-    variance += damping * (variance + 0.01 * variance.mean(-1, keepdims=True)) + 1e-6
+    variance += damping * (variance + 0.01 * variance.mean(-1, keepdims=True)) + floor
     upper = np.linalg.cholesky(scatter[..., ::-1, ::-1])[..., ::-1, ::-1]
     unit: Array = upper / np.einsum("...ii->...i", upper)[..., None, :]
     return np.ascontiguousarray(unit.swapaxes(-1, -2), np.float32)

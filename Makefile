@@ -24,7 +24,7 @@ test-extended: library $(VENV)/.tf-octet-extra-dev
 
 MINUTES ?= 30
 fuzz: library $(VENV)/.tf-octet-extra-dev
-	PYTHONPATH=tests $(BIN)/python tests/fuzz/fuzz.py $(MINUTES) $(FUZZ_ARGS)
+	PYTHONPATH=python:tests $(BIN)/python tests/fuzz/fuzz.py $(MINUTES) $(FUZZ_ARGS)
 
 record: library $(VENV)/.tf-octet-extra-dev
 	$(BIN)/python tests/compatibility/record.py

@@ -155,7 +155,10 @@ struct ConvCase : Case {
       shape.outputs = kind == 2 ? Int(1, 40) : Channels();
     }
     const int64_t channels = shape.inputs * shape.groups;
-    if (kind < 3) {
+    if (kind == 0 && Chance(40)) {  // the commonest depthwise form
+      window = {Int(1, 2), MakeAxis(3, Int(1, 2), OneOf({1, 1, 2}), 20),
+                MakeAxis(3, Int(1, 2), 1, Chance(30) ? 70 : 16), channels};
+    } else if (kind < 3) {
       window = MakeWindow(channels, true);
     } else if (kind == 3) {  // what Winograd handles
       window = {Int(1, 2), MakeAxis(3, 1, 1, 9), MakeAxis(3, 1, 1, channels < 20 ? 40 : 9),

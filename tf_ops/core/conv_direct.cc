@@ -63,7 +63,7 @@ void DirectConv::Matrices::Pack(int64_t panel, int8_t* packed) const {
   const FilterShape& shape = weights.shape;
   const int64_t first = channel(panel), outputs = panels.channels(), narrow = outputs / merged;
   const int64_t group_start = panel / panels_per_group * outputs;
-  int8_t* const to = packed + start(panel);
+  int8_t* const to = packed + start(panel / panels_per_group, first);
   std::vector<int8_t> sparse(merged > 1 ? outputs : 0);
   for (int64_t tap = 0, k = 0; tap < shape.height * shape.width; ++tap) {
     for (int64_t member = 0; member < merged; ++member) {
@@ -151,14 +151,17 @@ void DirectConv::Prepare(const Layout& layout, const Part& part, const uint8_t* 
 void DirectConv::Multiply(const Layout& layout, const Part& part, const uint8_t* a, int64_t stride,
                           int zero_point, uint8_t* scratch) const {
   const Panels& panels = matrices_.panels;
-  alignas(kCacheLine) int32_t start[kChunk] = {};
+  alignas(kCacheLine) static constexpr int32_t kZeros[kChunk] = {};
+  alignas(kCacheLine) int32_t offsets[kChunk];
+  const int32_t* start = kZeros;
   if (const int offset = centred_ ? 0 : OffsetOf(gemm_.input) - zero_point) {
     const int32_t* const weight_sums = &matrices_.weights.sums[part.channel];
-    for (int64_t n = 0; n < part.channels; ++n) start[n] = offset * weight_sums[n];
+    for (int64_t n = 0; n < kChunk; ++n)
+      offsets[n] = n < part.channels ? offset * weight_sums[n] : 0;
+    start = offsets;
   }
   auto* const sums = reinterpret_cast<int32_t*>(scratch);
-  const int64_t first = part.group * matrices_.panels_per_group + part.first / panels.width();
-  const uint8_t* const weights = packed_.data() + matrices_.start(first);
+  const uint8_t* const weights = packed_.data() + matrices_.start(part.group, part.first);
   for (int64_t n = 0; n < part.channels; n += panels.width()) {
     const uint8_t* const panel = weights + n * panels.depth();
     const uint8_t* next = panel + panels.size(part.first + n);

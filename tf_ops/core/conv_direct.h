@@ -37,9 +37,9 @@ class DirectConv {
 
     int64_t panel_count() const { return groups * panels_per_group; }
     int64_t channel(int64_t panel) const { return panel % panels_per_group * panels.width(); }
-    // Of a panel among all the packed ones.
-    int64_t start(int64_t panel) const {
-      return panel / panels_per_group * panels.size() + channel(panel) * panels.depth();
+    // Where the panel with this first channel lies among all the packed ones.
+    int64_t start(int64_t group, int64_t first) const {
+      return group * panels.size() + first * panels.depth();
     }
     void Pack(int64_t panel, int8_t* packed) const;
 

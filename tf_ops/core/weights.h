@@ -35,16 +35,19 @@ class Panels {
         lanes_(lanes),
         width_(gemm.tile_vectors * lanes),
         steps_(DivideUp(depth, gemm.step)),
-        channels_(channels) {}
+        channels_(channels),
+        padded_channels_(RoundUp(channels, lanes)),
+        whole_vectors_(gemm.tile_vectors),
+        last_vectors_(DivideUp(channels % width_, lanes)) {}
 
   int64_t width() const { return width_; }
   int64_t steps() const { return steps_; }
   int64_t depth() const { return steps_ * step_; }
   int64_t channels() const { return channels_; }
-  int64_t size() const { return depth() * RoundUp(channels_, lanes_); }
+  int64_t size() const { return depth() * padded_channels_; }
   // For the panel that starts at `channel`.
   int vectors(int64_t channel) const {
-    return static_cast<int>(DivideUp(std::min(width_, channels_ - channel), lanes_));
+    return channel + width_ <= channels_ ? whole_vectors_ : last_vectors_;
   }
   int64_t size(int64_t channel) const { return depth() * vectors(channel) * lanes_; }
 
@@ -57,7 +60,8 @@ class Panels {
   }
 
  private:
-  int64_t step_, lanes_, width_, steps_, channels_;
+  int64_t step_, lanes_, width_, steps_, channels_, padded_channels_;
+  int whole_vectors_, last_vectors_;
 };
 
 }  // namespace octet

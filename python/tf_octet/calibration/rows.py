@@ -59,7 +59,6 @@ class RowExamples:
             x, at_rows, at_sums = map(np.concatenate, zip(*self._parts, strict=True))
             self._parts = [(x, at_rows, at_sums)]
         [(x, at_rows, at_sums)] = self._parts
-        step = np.broadcast_to(step, x.shape[1:])
         with np.errstate(all="ignore"):
             y = (x - shift) / step
             row_steps = (y.max(1, initial=0) - y.min(1, initial=0)) / 255

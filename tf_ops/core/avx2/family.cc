@@ -1,5 +1,6 @@
 // AVX2 has no exact product of bytes: vpmaddubsw saturates. So operands are widened for vpmaddwd,
 // or the inputs are screened until nothing can saturate (screening.h).
+#include "tf_ops/core/avx2/depthwise_3x3.h"
 #include "tf_ops/core/simd/make_family.h"
 #include "tf_ops/core/simd/screened_gemm.h"
 #include "tf_ops/core/simd/x86.h"
@@ -57,9 +58,14 @@ struct CentredTile : ChainTile {
   static constexpr float kMacsPerCycle = 37;
 };
 
+constexpr Family Make() {
+  Family family = MakeFamily<WordDot, WordDot>("avx2");
+  family.depthwise.run = RunDepthwiseOr3x3<WordDot>;
+  return WithScreens<PairTile, ChainTile, CentredTile>(family);
+}
+
 }  // namespace
 
-constexpr Family kAvx2 =
-    WithScreens<PairTile, ChainTile, CentredTile>(MakeFamily<WordDot, WordDot>("avx2"));
+constexpr Family kAvx2 = Make();
 
 }  // namespace octet

@@ -119,6 +119,23 @@ __attribute__((noinline)) void AccumulateRow(const DepthwiseArgs& a, const int32
   }
 }
 
+// Calls fill(output row, its sums) for each row, and finishes them. Short rows wait for more.
+template <class D, class Fill>
+OCTET_INLINE void ForEachOutputRow(const DepthwiseArgs& a, const Fill& fill) {
+  constexpr int kBlock = kDepthwiseBlock<D>;
+  const int64_t width = a.x1 - a.x0, image_width = a.window->x.output;
+  const int64_t together = width == image_width ? kDepthwisePixels / width : 1;
+  for (int64_t first = a.y0; first < a.y1; first += together) {
+    const int64_t rows = Min(together, a.y1 - first);
+    const Block block =
+        BlockAt(a.destination, {a.sums, Type::kInt32}, kBlock,
+                a.first_pixel + first * image_width + a.x0, rows * width, a.channel, a.channels);
+    if (a.channel % kCacheLine == 0) Prefetch(*a.destination.epilogue, block);
+    for (int64_t r = 0; r < rows; ++r) fill(first + r, a.sums + r * width * kBlock);
+    Finish<typename D::Vec>(*a.destination.epilogue, block);
+  }
+}
+
 template <class D>
 void RunDepthwise(const DepthwiseArgs& a) {
   constexpr int kBlock = kDepthwiseBlock<D>;
@@ -134,22 +151,13 @@ void RunDepthwise(const DepthwiseArgs& a) {
   const int64_t fresh =
       w.y.stride % w.y.dilation ? w.y.kernel : Min(w.y.stride / w.y.dilation, w.y.kernel);
   const RowStager<D> stager(a);
-  const int64_t width = a.x1 - a.x0;
-  int64_t waiting = 0;  // pixels for the epilogue, which takes several short rows at once
-  const auto block = [&](int64_t last_row, int64_t pixels) {
-    const int64_t end = a.first_pixel + last_row * w.x.output + a.x1;
-    return BlockAt(a.destination, {a.sums, Type::kInt32}, kBlock, end - pixels, pixels, a.channel,
-                   a.channels);
-  };
   int64_t top = 0;  // the ring slot of kernel row 0
   const auto slot = [&](int64_t ky) { return top + ky - (top + ky < w.y.kernel ? 0 : w.y.kernel); };
-  for (int64_t oy = a.y0; oy < a.y1; ++oy, top = slot(fresh)) {
+  ForEachOutputRow<D>(a, [&](int64_t oy, int32_t* sums) {
     for (int64_t ky = oy == a.y0 ? 0 : w.y.kernel - fresh; ky < w.y.kernel; ++ky) {
       stager.Stage(oy * w.y.stride - w.y.padding + ky * w.y.dilation,
                    a.ring + slot(ky) * row_words);
     }
-    Prefetch(*a.destination.epilogue, block(oy, width));
-    int32_t* const sums = a.sums + waiting * kBlock;
     const int32_t* words[kDotsPerPass];
     int64_t done = 0, count = 0;
     for (int64_t ky = 0; ky < w.y.kernel; ++ky) {
@@ -164,11 +172,8 @@ void RunDepthwise(const DepthwiseArgs& a) {
         count = 0;
       }
     }
-    waiting += width;
-    if (width == w.x.output && waiting + width <= kDepthwisePixels && oy + 1 < a.y1) continue;
-    Finish<typename D::Vec>(*a.destination.epilogue, block(oy, waiting));
-    waiting = 0;
-  }
+    top = slot(fresh);
+  });
 }
 
 }  // namespace

@@ -106,17 +106,15 @@ void MultiplyPanelByChains(const GemmArgs& args) {
   using V = typename T::Vec;
   constexpr int kRows = TileRows<T, false>(kVectors), kStepBytes = kVectors * V::kBytes;
   // All tiles share a stretch of the panel while it is in the first-level cache.
-  constexpr int64_t kMostSteps = (16 << 10) / kStepBytes;
+  constexpr int64_t kMostSteps = (16 << 10) / kStepBytes / kChainSteps * kChainSteps;
   alignas(kCacheLine) int32_t start[kRows][kChunk];
   for (auto& row : start) memcpy(row, args.start, kVectors * V::kBytes);
   Prefetcher prefetcher(args, DivideUp(args.rows, kRows) * (args.steps / kChainSteps));
-  const int64_t length =
-      RoundUp(DivideUp(args.steps, DivideUp(args.steps, kMostSteps)), kChainSteps);
-  for (int64_t done = 0; done < args.steps; done += length) {
+  for (int64_t done = 0; done < args.steps; done += kMostSteps) {
     const Stretch stretch{args.a + 4 * done,
                           args.a + ChainStartsAt(4 * args.steps) + done,
                           args.panel + done * kStepBytes,
-                          Min(length, args.steps - done),
+                          Min(kMostSteps, args.steps - done),
                           done ? args.sums : start[0],
                           done ? kChunk : 0};
     ForEachTile<kRows>(args.rows, [&](auto rows, int64_t row, int64_t tiles) {

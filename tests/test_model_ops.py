@@ -297,3 +297,14 @@ def test_an_output_beyond_memory_is_an_error():
     args = GOOD["OctetMaxPool"] | dict(padding="EXPLICIT", explicit_paddings=[BIG] * 4)
     with pytest.raises(tf.errors.ResourceExhaustedError):
         raw.OctetMaxPool(**args)
+
+
+def test_large_outputs_that_are_alive_never_share_memory():
+    codes = tf.ones([2**20], tf.uint8)
+    alive = {}
+    for step in range(1, 50):
+        alive[step] = raw.OctetDequantize(x=codes[: 2**19 * (1 + step % 2)], step=float(step))
+        alive.pop(step // 2, None)
+    assert len(alive) > 10
+    for step, values in alive.items():
+        assert np.unique(values) == [step]

@@ -5,15 +5,15 @@
 
 #include "tf_ops/kernels/filter_cache.h"
 #include "tf_ops/kernels/model_inputs.h"
+#include "tf_ops/kernels/outputs.h"
 
 namespace octet {
 
 // Allocates the output and, unless it is empty, calls fill(its data).
 template <class Fill>
 absl::Status Produce(OpKernelContext* context, const TensorShape& shape, Fill fill) {
-  Tensor* output = nullptr;
-  TF_RETURN_IF_ERROR(context->allocate_output(0, shape, &output));
-  return shape.num_elements() ? fill(output->data()) : absl::OkStatus();
+  TF_ASSIGN_OR_RETURN(void* const data, AllocateOutput(context, shape));
+  return shape.num_elements() ? fill(data) : absl::OkStatus();
 }
 
 // OctetQuantize and OctetDequantize.

@@ -32,8 +32,8 @@ struct TaskShape {
 TaskShape CutTasks(const Gemm& gemm, const Panels& panels, int64_t pixels, int64_t wanted) {
   const int64_t tile_bytes = panels.depth() * SizeOf(gemm.input) * gemm.tile_rows;
   const int64_t tiles = DivideUp(pixels, gemm.tile_rows);
-  int64_t blocks =
-      DivideUp(tiles, std::clamp<int64_t>(kMaxBlockBytes / tile_bytes, 1, kBlockTiles));
+  const int64_t most = std::min(kBlockTiles, kMaxBlockRows / gemm.tile_rows);
+  int64_t blocks = DivideUp(tiles, std::clamp<int64_t>(kMaxBlockBytes / tile_bytes, 1, most));
   int64_t chunk = kChunk;
   while (chunk > panels.width() && blocks * DivideUp(panels.channels(), chunk) < wanted) chunk /= 2;
   blocks = std::max(blocks, DivideUp(wanted / 2, DivideUp(panels.channels(), chunk)));

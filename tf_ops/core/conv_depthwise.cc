@@ -13,6 +13,12 @@ constexpr int64_t kTileRows = 14, kTileColumns = 28;
 // Splits `size` into the fewest equal parts of at most `most`, and gives their size.
 int64_t EvenPart(int64_t size, int64_t most) { return DivideUp(size, DivideUp(size, most)); }
 
+// Turns each thread's share of `count` items around.
+int64_t Backwards(int64_t item, int64_t count, int64_t threads) {
+  const int64_t share = DivideUp(count, threads), first = item / share * share;
+  return std::min(first + share, count) - 1 - (item - first);
+}
+
 }  // namespace
 
 bool DepthwiseConv::Handles(const Weights& weights, const Window& window) {
@@ -58,8 +64,11 @@ void DepthwiseConv::Run(const Pool& pool, const Window& w, const Operand& x,
   };
   const int64_t scratch_words = (kDepthwisePixels + w.y.kernel * columns(width)) * block;
 
+  // Going backwards, a thread first reads what the layer before wrote last, and last writes what
+  // the next layer reads first. Both are then still in its cache.
+  const int64_t tiles = w.batch * bands * strips, threads = std::max(pool.threads(), 1);
   const auto run = [&](int64_t task, Scratch& scratch) {
-    const int64_t channel = task % blocks * block, tile = task / blocks;
+    const int64_t channel = task % blocks * block, tile = Backwards(task / blocks, tiles, threads);
     const int64_t x0 = tile % strips * width, x1 = std::min(x0 + width, w.x.output);
     const int64_t y0 = tile / strips % bands * height, image = tile / strips / bands;
     const int32_t* const packed = packed_.data<int32_t>() + task % blocks * block_words_;
@@ -70,7 +79,7 @@ void DepthwiseConv::Run(const Pool& pool, const Window& w, const Operand& x,
                  std::min(block, w.channels - channel), packed + block, packed, columns(x1 - x0),
                  column_step, sums + kDepthwisePixels * block, sums, to});
   };
-  ParallelFor(pool, w.batch * bands * strips * blocks, scratch_words * sizeof(int32_t), run);
+  ParallelFor(pool, tiles * blocks, scratch_words * sizeof(int32_t), run);
 }
 
 }  // namespace octet

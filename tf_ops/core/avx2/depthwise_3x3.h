@@ -59,6 +59,7 @@ class Depthwise3x3 {
     // Addresses as numbers, since they start and end outside the image.
     int64_t at = (a_.x0 * kStride - w.x.padding) * channels;
     uintptr_t rows[3], moves[3];
+    OCTET_UNROLL
     for (int ky = 0; ky < 3; ++ky) {
       const int64_t y = oy * w.y.stride - w.y.padding + ky * w.y.dilation;
       const bool inside = y >= 0 && y < w.y.input;
@@ -91,16 +92,21 @@ class Depthwise3x3 {
       lower[1] = BitCast<Int>(_mm256_unpackhi_epi16(lowest, taps[2]));
       lowest = taps[2];
     };
-    const auto of = [&](int kind, int v) { return weights + 4 * kind * kBlock + v * Ymm::kBytes; };
-    const auto add = [&](Int sum, int v, int upper_kind, int lower_kind) {
+    const auto of = [&](int kind, int v) __attribute__((always_inline)) {
+      return weights + 4 * kind * kBlock + v * Ymm::kBytes;
+    };
+    const auto add = [&](Int sum, int v, int upper_kind, int lower_kind)
+        __attribute__((always_inline)) {
       sum = D::DotWithMemory(sum, upper[v], of(upper_kind, v));
       return D::DotWithMemory(sum, lower[v], of(lower_kind, v));
     };
-    const auto begin = [&] {
+    const auto begin = [&]() __attribute__((always_inline)) {
+      OCTET_UNROLL
       for (int v = 0; v < 2; ++v)
         begun[v] = D::DotWithMemory(Load<Int>(of(kStart, v)), upper[v], of(kFirst, v));
     };
-    const auto go_on = [&] {
+    const auto go_on = [&]() __attribute__((always_inline)) {
+      OCTET_UNROLL
       for (int v = 0; v < 2; ++v) half_done[v] = add(begun[v], v, kSecond, kLowLeft);
     };
 
@@ -118,6 +124,7 @@ class Depthwise3x3 {
         go_on();
       }
       next_column();
+      OCTET_UNROLL
       for (int v = 0; v < 2; ++v)
         Store(sums + v * Ymm::kLanes, add(half_done[v], v, kThird, kLowRight));
       if constexpr (kStride == 1) go_on();

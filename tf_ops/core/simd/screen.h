@@ -5,25 +5,27 @@
 #ifndef TF_OPS_CORE_SIMD_SCREEN_H_
 #define TF_OPS_CORE_SIMD_SCREEN_H_
 
+#include <utility>
+
 #include "tf_ops/core/memory.h"
 #include "tf_ops/core/simd/vector.h"
 
 namespace octet {
 namespace {
 
+// Swaps the 32-bit lanes that are kDistance apart.
+template <class V, int kDistance, class Words, int... kLane>
+OCTET_INLINE Words Swapped(Words words, std::integer_sequence<int, kLane...>) {
+  const auto lanes = BitCast<typename V::Int>(words);
+  return BitCast<Words>(__builtin_shufflevector(lanes, lanes, (kLane ^ kDistance)...));
+}
+
 // Gives every word the combination of its lane: every other word of its 16 bytes.
 template <class V, class Words, class Combine>
 OCTET_INLINE Words OverChain(Words words, Combine combine) {
-  using Int = typename V::Int;
-  Int lanes = {};
-  OCTET_UNROLL
-  for (int i = 0; i < V::kLanes; ++i) lanes[i] = i;
-  OCTET_UNROLL
-  for (int distance = 1; distance <= 2; ++distance) {
-    words =
-        combine(words, BitCast<Words>(__builtin_shuffle(BitCast<Int>(words), lanes ^ distance)));
-  }
-  return words;
+  constexpr auto kAll = std::make_integer_sequence<int, V::kLanes>();
+  words = combine(words, Swapped<V, 1>(words, kAll));
+  return combine(words, Swapped<V, 2>(words, kAll));
 }
 
 template <class V>

@@ -362,6 +362,14 @@ def test_a_sentence_has_the_same_bits_whatever_its_batch_and_padding(model, requ
         np.testing.assert_array_equal(alone[0], together[row, :length])
 
 
+@pytest.mark.parametrize(("declared", "given"), [("int32", bool), ("bool", np.int32)])
+def test_a_mask_may_be_boolean_or_integer_as_in_keras(declared, given):
+    x, mask = keras.Input((WIDTH,)), keras.Input((1,), dtype=declared)
+    model = seeded(keras.Model([x, mask], L.Dense(8)(x) * keras.ops.cast(mask, "float32")))
+    data = [noise(16, WIDTH), (noise(16, 1) > 0).astype(given)]
+    assert sqnr(model(data), octet.quantize(model, tuple(data), fast=True)(data)) > 30
+
+
 def test_without_data_the_report_says_what_data_would_add(uncalibrated):
     report = uncalibrated.report
     assert report.sqnr is None

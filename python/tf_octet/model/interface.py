@@ -133,9 +133,9 @@ def _flatten(value: Any, specs: Any) -> list[Any]:
 def _to_tensor(value: Any, spec: tf.TensorSpec) -> tf.Tensor:
     tensor = tf.convert_to_tensor(value, dtype_hint=spec.dtype)
     if tensor.dtype != spec.dtype:
-        numeric = tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool
-        integers = tensor.dtype.is_integer and spec.dtype.is_integer
-        if not (integers or (numeric and spec.dtype.is_floating)):
+        whole, takes_whole = (d.is_integer or d.is_bool for d in (tensor.dtype, spec.dtype))
+        numeric = whole or tensor.dtype.is_floating
+        if not ((whole and takes_whole) or (numeric and spec.dtype.is_floating)):
             raise TypeError(f"Input {spec.name!r} is {spec.dtype.name}, not {tensor.dtype.name}.")
         tensor = tf.cast(tensor, spec.dtype)
     if not spec.shape.is_compatible_with(tensor.shape):

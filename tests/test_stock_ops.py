@@ -219,14 +219,23 @@ def test_conv_from_many_threads_with_different_filters():
         np.testing.assert_array_equal(y, sums)
 
 
+def range_with_a_code_for_zero(values):
+    """With oneDNN, QuantizeV2 counts steps from the minimum. They then start at a code too."""
+    step = np.ptp(values) / 254
+    low = np.floor(values.min() / step) * step
+    return low, low + 255 * step
+
+
 @pytest.mark.parametrize(("mode", "dtype"), [("MIN_FIRST", tf.quint8), ("SCALED", tf.qint8)])
 def test_pipeline_with_stock_ops_ends_within_two_steps(mode, dtype):
     for seed in range(20):
         rng = np.random.default_rng(seed)
         x = rng.uniform(-1, 3, [1, 8, 8, 3]).astype(np.float32)
         w = rng.uniform(-1, 1.2, [3, 3, 3, 4]).astype(np.float32)
-        qx, *x_range = tf.quantization.quantize(x, x.min(), x.max(), tf.quint8, "MIN_FIRST")
-        qw, *w_range = tf.quantization.quantize(w, w.min(), w.max(), dtype, mode)
+        qx, *x_range = tf.quantization.quantize(
+            x, *range_with_a_code_for_zero(x), tf.quint8, "MIN_FIRST"
+        )
+        qw, *w_range = tf.quantization.quantize(w, *range_with_a_code_for_zero(w), dtype, mode)
         nn = octet.Ops.create().nn
         y, low, high = nn.quantized_conv2d_and_relu(qx, qw, *x_range, *w_range, [1] * 4, "SAME")
         sums = {"input": y, "input_min": low, "input_max": high}

@@ -7,7 +7,7 @@ import pytest
 
 # Each call runs under limits that rise until it succeeds, so its allocations fail in turn.
 CHILD = """
-import faulthandler, json, sys
+import ctypes, faulthandler, json, sys
 import numpy as np, tensorflow as tf
 tf.config.threading.set_intra_op_parallelism_threads(3)
 sys.path.append(sys.argv[1])
@@ -15,6 +15,8 @@ from fuzz_process import memory_limit
 from tf_octet.ops import library
 
 faulthandler.enable()
+malloc = ctypes.CDLL(None).malloc
+malloc.restype = ctypes.c_void_p
 ops, MB = library.load(), 2**20
 plain = dict(scale=1.0, bias=0.0, residual=[], residual_scale=1.0, activation_scale=1.0)
 plain["out_type"] = tf.float32
@@ -47,6 +49,10 @@ def summary():
 results = {}
 for case in (packing, scratch, output, stock_sums, summary):
     (call, expected), errors = case(), []
+    # Holes in the heap would serve allocations past any limit. With oneDNN, one has over 9 MB.
+    with memory_limit(0):
+        while malloc(MB):
+            pass
     for spare in range(4 * MB, 400 * MB, 3 * MB):
         try:
             with memory_limit(spare):

@@ -65,7 +65,7 @@ cc_binary(
 [
     genrule(
         name = source.replace("/", "_"),
-        srcs = [source] + glob(["tf_ops/core/*.h", "tf_ops/cuda/*.h", "tf_ops/cuda/*.cuh"]),
+        srcs = [source] + glob(["tf_ops/core/**/*.h", "tf_ops/cuda/*.h", "tf_ops/cuda/*.cuh"]),
         outs = [source + ".pic.o"],
         cmd = " ".join(["'%s'" % word for word in [NVCC] + CUDA_FLAGS + CUDA_TARGET_FLAGS]) +
               " -I. -c $(location %s) -o $@" % source,

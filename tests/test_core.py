@@ -61,7 +61,7 @@ def test_a_family_shares_no_code_with_the_others(native):
 def test_emulated_x86_families_equal_the_reference(native, tmp_path):
     require(Path("/usr/include/simde").is_dir(), "SIMDe (Debian: libsimde-dev)")
     flags = ["-DOCTET_SIMDE", "-O1", "-w", *["-mavx2"] * ("avx2" in supported_isas())]
-    emulated = sources({f"core/{name}": flags for name in WIDE})
+    emulated = sources({f"core/families/{name}": flags for name in WIDE})
     objects = native | compile_all(CXX, emulated, tmp_path)
     output = run(link(CXX, objects, tmp_path), "60", *WIDE)
     assert_covered(output, WIDE, PATHS + WINOGRAD)

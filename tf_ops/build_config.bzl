@@ -23,7 +23,18 @@ LINK_FLAGS = ["-pthread", "-Wl,-z,defs"]
 
 # Folders under tf_ops/. Each contributes the *.cc files directly inside it.
 # These see no TensorFlow header and run on any CPU.
-BASELINE_FOLDERS = ["core", "core/portable"]
+BASELINE_FOLDERS = [
+    "core/base",
+    "core/reference",
+    "core/conv",
+    "core/rows",
+    "core/attention",
+    "core/chain",
+    "core/stock",
+    "core/families",
+    "core/families/screening",
+    "core/families/portable",
+]
 
 # These are compiled with TensorFlow's own flags.
 TENSORFLOW_FOLDERS = ["ops", "kernels"]
@@ -36,14 +47,14 @@ _AVX512 = _AVX2 + ["-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq"]
 # of an inline function that several objects define, the linker keeps the first copy.
 ISA_FOLDERS = {
     "x86_64": {
-        "core/avx2": _AVX2,
-        "core/avx_vnni": _AVX2 + ["-mavxvnni"],
-        "core/avx512": _AVX512,
-        "core/avx512_vnni": _AVX512 + ["-mavx512vnni"],
+        "core/families/avx2": _AVX2,
+        "core/families/avx_vnni": _AVX2 + ["-mavxvnni"],
+        "core/families/avx512": _AVX512,
+        "core/families/avx512_vnni": _AVX512 + ["-mavx512vnni"],
     },
     "aarch64": {
-        "core/neon_dot": ["-march=armv8.2-a+dotprod"],
-        "core/neon_i8mm": ["-march=armv8.2-a+dotprod+i8mm"],
+        "core/families/neon_dot": ["-march=armv8.2-a+dotprod"],
+        "core/families/neon_i8mm": ["-march=armv8.2-a+dotprod+i8mm"],
     },
 }
 

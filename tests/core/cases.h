@@ -12,7 +12,8 @@
 #include <vector>
 
 #include "tests/core/guarded.h"
-#include "tf_ops/core/window.h"
+#include "tf_ops/core/base/operation.h"
+#include "tf_ops/core/base/window.h"
 
 namespace octet::test {
 
@@ -290,6 +291,24 @@ struct AttentionCase : Case {
             stride};
   }
 };
+
+inline EpilogueOp OpOf(const Operand& x, const Epilogue& e) {
+  return {x.zero_point, e, e.residual.data != nullptr};
+}
+
+inline ConvOp OpOf(const ConvCase& c) { return {OpOf(c.x, c.epilogue), c.window, c.shape, {}}; }
+inline ConvOp OpOf(const DynamicCase& c) {
+  return {OpOf({}, c.epilogue), MatrixWindow(c.x.rows, c.shape.inputs), c.shape,
+          ConvOp::RowScaling{c.x.scale, c.x.bias}};
+}
+
+template <class ProductCase>
+Operands OperandsOf(const ProductCase& c) {
+  return {{c.x.data, c.epilogue.residual.data}};
+}
+inline Operands OperandsOf(const AttentionCase& c) {
+  return {{c.a.query.data, c.a.bias, c.a.key.data, c.a.value.data}};
+}
 
 // Describes the first difference, or gives "". NaNs are equal whatever their payload.
 inline std::string Difference(Type type, const Guarded& expected, const Guarded& actual) {

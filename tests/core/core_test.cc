@@ -5,14 +5,15 @@
 #include <cstdio>
 #include <map>
 
-#include "tests/core/cases.h"
+#include "tests/core/chain_case.h"
 #include "tests/core/test_pool.h"
-#include "tf_ops/core/attention.h"
-#include "tf_ops/core/conv.h"
-#include "tf_ops/core/dispatch.h"
-#include "tf_ops/core/elementwise.h"
-#include "tf_ops/core/pooling.h"
-#include "tf_ops/core/reference.h"
+#include "tf_ops/core/base/recycler.h"
+#include "tf_ops/core/chain/operations.h"
+#include "tf_ops/core/chain/plan.h"
+#include "tf_ops/core/chain/schedule.h"
+#include "tf_ops/core/families/dispatch.h"
+#include "tf_ops/core/families/self_check.h"
+#include "tf_ops/core/reference/reference.h"
 
 namespace octet::test {
 namespace {
@@ -35,55 +36,56 @@ const Pool& PoolFor(uint32_t seed) {
   return seed % 5 == 0 ? alone : seed % 5 == 1 ? busy : free;
 }
 
-// run(family, pool, out) returns false if the family has no such path.
-struct Path {
-  std::string name;
-  std::function<bool(const Family&, const Pool&, uint8_t*)> run;
+// The reference's result of an operation.
+class Expected {
+ public:
+  Expected(uint32_t seed, Type type, int64_t count, const Operation& operation, Operands operands,
+           const int8_t* weights = nullptr)
+      : seed_(seed), type_(type), operands_(operands), bytes_(count * SizeOf(type)) {
+    operands.out = bytes_.data();
+    reference::Run(operation, weights, operands);
+  }
+
+  // Returns whether the layer accepted its input.
+  bool Check(const Family& family, const std::string& path, const Operation& operation) const {
+    const Guarded actual(bytes_.size());
+    for (int64_t i = 0; i < actual.size(); ++i) actual.data()[i] = ~bytes_.data()[i];
+    const Pool& pool = PoolFor(seed_);
+    const bool valid =
+        PrepareAny(operation, {family, pool.threads()})->Run(pool, {operands_.in, actual.data()});
+    Report(family.name + (" " + path), seed_, Difference(type_, bytes_, actual));
+    return valid;
+  }
+
+ private:
+  const uint32_t seed_;
+  const Type type_;
+  const Operands operands_;
+  const Guarded bytes_;
 };
 
-void Check(uint32_t seed, Type type, int64_t count, const std::function<void(uint8_t*)>& reference,
-           const std::vector<Path>& paths) {
-  const Guarded expected(count * SizeOf(type)), actual(count * SizeOf(type));
-  reference(expected.data());
+void Check(const char* path, uint32_t seed, Type type, int64_t count, const Operation& operation,
+           const Operands& operands, bool valid = true) {
+  const Expected expected(seed, type, count, operation, operands);
   for (const Family* family : families) {
-    for (const Path& path : paths) {
-      for (int64_t i = 0; i < actual.size(); ++i) actual.data()[i] = ~expected.data()[i];
-      if (!path.run(*family, PoolFor(seed), actual.data())) continue;
-      Report(family->name + (" " + path.name), seed, Difference(type, expected, actual));
-    }
+    const bool accepted = expected.Check(*family, path, operation);
+    Report("NaN check", seed, accepted == valid ? "" : "wrong answer");
   }
 }
 
-template <class Reference, class Fast>
-void Check(const char* name, uint32_t seed, Type type, int64_t count, Reference reference,
-           Fast fast) {
-  const auto run = [&](const Family& family, const Pool& pool, uint8_t* out) {
-    fast(family, pool, out);
-    return true;
-  };
-  Check(seed, type, count, reference, {{name, run}});
-}
-
-void CheckConv(uint32_t seed, const ConvCase& c) {
-  const auto by = [&](Method method) {
-    return [&c, method](const Family& family, const Pool& pool, uint8_t* out) {
-      const Filter filter(family, c.shape, c.weights);
-      if (!Handles(method, c.window, filter)) return false;
-      Convolve(method, pool, c.window, c.x, filter, c.epilogue, out);
-      return true;
-    };
-  };
-  const auto reference = [&](uint8_t* out) {
-    reference::Convolve(c.window, c.x, c.shape, c.weights, c.epilogue, out);
-  };
-  Check(seed, c.epilogue.type, c.count(), reference,
-        {{"direct", by(Method::kDirect)},
-         {"pairs", by(Method::kPairs)},
-         {"chains", by(Method::kChains)},
-         {"centred chains", by(Method::kCentredChains)},
-         {"depthwise", by(Method::kDepthwise)},
-         {"winograd2", by(Method::kWinograd2)},
-         {"winograd4", by(Method::kWinograd4)}});
+// Takes a ConvCase or a DynamicCase through every method.
+template <class ProductCase>
+void CheckConv(uint32_t seed, const ProductCase& c) {
+  ConvOp op = OpOf(c);
+  const Expected expected(seed, c.epilogue.type, c.count(), op, OperandsOf(c), c.weights);
+  for (const Family* family : families) {
+    const Filter filter(*family, c.shape, c.weights);
+    op.filter = &filter;
+    for (const ConvMethod* method : MethodsFor(op)) {
+      op.method = method;
+      expected.Check(*family, (op.dynamic ? "dynamic " : "") + std::string(method->name), op);
+    }
+  }
 }
 
 // Full-scale sums at the last depth where a method is exact, and just past it.
@@ -129,21 +131,10 @@ void CheckPooling(uint32_t seed) {
   const Window w = c.MakeWindow(c.Chance(5) ? 300 : c.Channels(), false);
   const int64_t count = OutputPixels(w) * w.channels;
   const Operand x = c.Codes(w.batch * ImageBytes(w));
-  const auto* const codes = static_cast<const uint8_t*>(x.data);
   const Epilogue e = c.MakeEpilogue(w.channels, count, 100);
-  const bool count_padding = c.Chance(50);
-  Check(
-      "max pool", seed, Type::kUint8, count,
-      [&](auto* out) { reference::MaxPool(w, codes, x.zero_point, out); },
-      [&](auto& family, auto& pool, auto* out) {
-        MaxPool(family, pool, w, codes, x.zero_point, out);
-      });
-  Check(
-      "average pool", seed, e.type, count,
-      [&](auto* out) { reference::AveragePool(w, x, count_padding, e, out); },
-      [&](auto& family, auto& pool, auto* out) {
-        AveragePool(family, pool, w, x, count_padding, e, out);
-      });
+  Check("max pool", seed, Type::kUint8, count, MaxPoolOp{w, x.zero_point}, {{x.data}});
+  Check("average pool", seed, e.type, count, AveragePoolOp{OpOf(x, e), w, c.Chance(50)},
+        {{x.data, e.residual.data}});
 }
 
 void CheckBinary(uint32_t seed) {
@@ -153,84 +144,81 @@ void CheckBinary(uint32_t seed) {
   const Operand x = c.Codes(x_count), y = c.CodesOrFloats(y_count);
   const Epilogue add = c.MakeEpilogue(shape.dims[shape.rank - 1], y_count, 100);
   const Epilogue mul = c.MakeEpilogue(shape.dims[shape.rank - 1], count, 10000);
-  Check(
-      "add", seed, add.type, count, [&](auto* out) { reference::Add(shape, x, add, out); },
-      [&](auto& family, auto& pool, auto* out) { Add(family, pool, shape, x, add, out); });
-  Check(
-      "multiply", seed, mul.type, count,
-      [&](auto* out) { reference::Multiply(shape, x, y, mul, out); },
-      [&](auto& family, auto& pool, auto* out) { Multiply(family, pool, shape, x, y, mul, out); });
+  Check("add", seed, add.type, count, AddOp{OpOf(x, add), shape}, {{x.data, add.residual.data}});
+  Check("multiply", seed, mul.type, count, MultiplyOp{OpOf(x, mul), shape, y.type, y.zero_point},
+        {{x.data, mul.residual.data, y.data}});
 }
 
 void CheckUnary(uint32_t seed) {
   Case c(seed);
   const int64_t channels = c.Channels(), count = channels * c.Int(1, 300);
   const Operand x = c.Codes(count);
-  const auto* const codes = static_cast<const uint8_t*>(x.data);
   const uint8_t* const table = c.Bytes(256);
   const PerChannel step = c.Parameter(channels, 0.01f, 0.1f);
   float* const reals = c.Floats(count, -10, 10);
   const bool has_nan = c.Chance(30);
   reals[c.Int(0, count - 1)] = c.Chance(50) ? INFINITY : -INFINITY;
   if (has_nan) reals[c.Chance(50) ? count - 1 : c.Int(0, count - 1)] = NAN;
-  Check(
-      "quantize", seed, Type::kUint8, count,
-      [&](auto* out) { reference::Quantize(count, channels, reals, step, x.zero_point, out); },
-      [&](auto& family, auto& pool, auto* out) {
-        const bool valid = Quantize(family, pool, count, channels, reals, step, x.zero_point, out);
-        Report("NaN check", seed, valid == has_nan ? "wrong answer" : "");
-      });
-  Check(
-      "dequantize", seed, Type::kFloat, count,
-      [&](void* out) { reference::Dequantize(count, channels, x, step, static_cast<float*>(out)); },
-      [&](auto& family, auto& pool, void* out) {
-        Dequantize(family, pool, count, channels, x, step, static_cast<float*>(out));
-      });
-  Check(
-      "lookup", seed, Type::kUint8, count,
-      [&](auto* out) { reference::Lookup(count, codes, table, out); },
-      [&](auto& family, auto& pool, auto* out) { Lookup(family, pool, count, codes, table, out); });
-}
-
-void CheckDynamicMatMul(uint32_t seed) {
-  const DynamicCase c(seed);
-  const auto by = [&](Method method) {
-    return [&c, method](const Family& family, const Pool& pool, uint8_t* out) {
-      const Filter filter(family, c.shape, c.weights);
-      if (!Handles(method, {}, filter)) return false;
-      DynamicMatMul(method, pool, c.x, filter, c.epilogue, out);
-      return true;
-    };
-  };
-  Check(seed, c.epilogue.type, c.count(),
-        [&](uint8_t* out) { reference::DynamicMatMul(c.x, c.shape, c.weights, c.epilogue, out); },
-        {{"dynamic", by(Method::kDirect)},
-         {"dynamic pairs", by(Method::kPairs)},
-         {"dynamic chains", by(Method::kChains)},
-         {"dynamic centred chains", by(Method::kCentredChains)}});
+  const CastOp cast{count, channels, step, x.zero_point};
+  Check("quantize", seed, Type::kUint8, count, QuantizeOp{cast}, {{reals}}, !has_nan);
+  Check("dequantize", seed, Type::kFloat, count, DequantizeOp{cast}, {{x.data}});
+  Check("lookup", seed, Type::kUint8, count, LookupOp{count, table}, {{x.data}});
 }
 
 void CheckFloatOps(uint32_t seed) {
   const NormCase n(seed);
-  Check(
-      "layer norm", seed, Type::kFloat, n.count(),
-      [&](void* out) { reference::Normalize(n.norm, n.x, static_cast<float*>(out)); },
-      [&](auto& family, auto& pool, void* out) {
-        Normalize(family, pool, n.norm, n.x, static_cast<float*>(out));
-      });
+  Check("layer norm", seed, Type::kFloat, n.count(), n.norm, {{n.x}});
   const AttentionCase c(seed);
-  Check(
-      "attention", seed, Type::kFloat, c.count(),
-      [&](void* out) { reference::Attend(c.a, static_cast<float*>(out)); },
-      [&](auto& family, auto& pool, void* out) {
-        Attend(family, pool, c.a, static_cast<float*>(out));
-      });
+  Check("attention", seed, Type::kFloat, c.count(), AttentionOp{c.a}, OperandsOf(c));
+}
+
+// Any legal segments and strips, whatever they would cost.
+std::vector<Segment> RandomSegments(ChainCase& c) {
+  const std::vector<int> earliest = EarliestStarts(c.chain);
+  std::vector<Segment> segments;
+  for (int end = earliest.size(); end > 0; end = segments.front().first) {
+    const int first = c.Chance(70) ? earliest[end - 1] : c.Int(earliest[end - 1], end - 1);
+    segments.insert(segments.begin(), {first, end, c.OneOf({1, 1, 2, 3, 4, 7, 100})});
+  }
+  return segments;
+}
+
+void CheckChain(uint32_t seed) {
+  ChainCase c(seed);
+  const Pool& pool = PoolFor(seed);
+  for (const Family* family : families) {
+    const Target target{*family, pool.threads()};
+    c.UseFamily(*family);
+    const auto check = [&](const char* path, int64_t arena_bytes, auto run) {
+      const Guarded arena(arena_bytes);
+      const bool accepted = run(c.SpoilOutputs(), arena.data());
+      const std::string difference = accepted == c.has_nan ? "wrong about NaN"
+                                     : accepted            ? c.Compare()
+                                                           : "";
+      Report(family->name + (" " + std::string(path)), seed, difference);
+    };
+    const auto check_plan = [&](const char* path, const Plan& plan) {
+      check(path, plan.arena_bytes(),
+            [&](auto external, auto arena) { return plan.Run(pool, external, arena); });
+    };
+    const Trial trial(c.chain);
+    check("trial", trial.arena_bytes(), [&](auto external, auto arena) {
+      return !trial.Run(target, pool, external, arena).refused;
+    });
+    check_plan("planned chain", Plan(c.chain, target));
+    c.PickMethods();
+    const std::vector<Segment> segments = RandomSegments(c);
+    const bool fused = segments.size() < c.chain.steps.size();
+    check_plan(fused ? "fused chain" : "unfused chain", Plan(c.chain, segments, target));
+  }
 }
 
 // Several callers share a pool and a filter that none has used yet.
 void CheckOverlappingCalls(uint32_t seed) {
   const ConvCase c(seed);
   const Filter filter(*families.back(), c.shape, c.weights);
+  ConvOp op = OpOf(c);
+  op.filter = &filter;
   const Guarded expected(c.count() * SizeOf(c.epilogue.type));
   reference::Convolve(c.window, c.x, c.shape, c.weights, c.epilogue, expected.data());
   std::vector<std::string> differences(4);
@@ -239,7 +227,8 @@ void CheckOverlappingCalls(uint32_t seed) {
     callers.emplace_back([&] {
       for (int call = 0; call < 5 && difference.empty(); ++call) {
         const Guarded actual(expected.size());
-        Convolve(PoolFor(2), c.window, c.x, filter, c.epilogue, actual.data());
+        Observe(op, c.x.data);
+        Prepare(op, {filter.family(), 3})->Run(PoolFor(2), {OperandsOf(c).in, actual.data()});
         difference = Difference(c.epilogue.type, expected, actual);
       }
     });
@@ -262,6 +251,85 @@ void CheckEachTaskRunsOnce(uint32_t seed) {
   Report("tasks", seed, once ? "" : "a task was skipped or repeated");
 }
 
+// Afterwards the pool holds nothing of ours, even if its thread was late for the job.
+void CheckDismissal(uint32_t seed) {
+  const TestPool pool(3, 1);
+  pool.Schedule([=] { std::this_thread::sleep_for(std::chrono::microseconds(seed % 4 * 200)); });
+  ParallelFor(pool, 3, 0, [](int64_t, Scratch&) {});
+  DismissHelpers(pool);
+  Report("dismissal", seed, pool.idle() ? "" : "a helper is still queued");
+}
+
+// A family with any one kernel that does nothing is passed over.
+void CheckSelfCheck() {
+  const auto expect = [](bool holds, const std::string& what) {
+    Report("self-check", 0, holds ? "" : what);
+  };
+  for (const Family* family : families) expect(SelfCheck(*family).empty(), family->name);
+  const std::pair<const char*, void (*)(Family&)> faults[] = {
+      {"direct", [](Family& f) { f.gemm.multiply = [](const GemmArgs&) {}; }},
+      {"depthwise", [](Family& f) { f.depthwise.run = [](const DepthwiseArgs&) {}; }},
+      {"winograd2", [](Family& f) { f.winograd2.input = [](const WinogradInputArgs&) {}; }},
+      {"winograd4", [](Family& f) { f.winograd4.output = [](const WinogradOutputArgs&) {}; }},
+      {"direct", [](Family& f) { f.scale_rows = [](const ScaleRowsArgs&) {}; }},
+      {"max pool", [](Family& f) { f.max_patch = [](auto&, auto, auto*) {}; }},
+      {"average pool", [](Family& f) { f.average_patch = [](auto&, auto, auto, auto*) {}; }},
+      {"multiply", [](Family& f) { f.multiply = [](auto, auto&, auto&, auto*) {}; }},
+      {"lookup", [](Family& f) { f.lookup = [](auto, auto*, auto*, auto*) {}; }},
+      {"quantize", [](Family& f) { f.has_nan = [](auto, auto*) { return true; }; }},
+      {"layer norm", [](Family& f) { f.normalize = [](auto&, auto*, auto*) {}; }},
+      {"attention", [](Family& f) { f.attend = [](const AttentionArgs&) {}; }}};
+  for (const auto& [kernel, spoil] : faults) {
+    Family broken = kPortable;
+    broken.name = "broken";
+    spoil(broken);
+    const auto names_it = [kernel = kernel](const std::string& text) {
+      return text.find("broken") != text.npos && text.find(kernel) != text.npos;
+    };
+    const FamilyChoice next = ChooseFamily({&kPortable, &broken}, "");
+    expect(next.family == &kPortable && next.error.empty() && names_it(next.warnings), kernel);
+    expect(names_it(ChooseFamily({&kPortable, &broken}, "broken").error), kernel);
+    expect(names_it(ChooseFamily({&broken}, "").error), kernel);
+  }
+}
+
+void CheckUnusedFormsAreFreed() {
+  const Axis axis{6, 4, 3};
+  const ConvCase c(1, {1, axis, axis, 8}, 8);
+  const Filter filter(kPortable, c.shape, c.weights);
+  ConvOp op = OpOf(c);
+  op.filter = &filter;
+  const std::vector<const ConvMethod*> methods = MethodsFor(op);
+  std::unique_ptr<Layer> first;
+  for (const ConvMethod* method : methods) {
+    op.method = method;
+    std::unique_ptr<Layer> layer = Prepare(op, {kPortable, 1});
+    if (!first) first = std::move(layer);
+  }
+  const bool right = filter.IsPacked(*methods.at(0)) && !filter.IsPacked(*methods.at(1)) &&
+                     filter.IsPacked(*methods.at(2));
+  Report("packed forms", 0, right ? "" : "not just those in use and the latest");
+}
+
+// No two threads ever hold one block, also while the idle ones exceed their limit.
+void CheckRecycling() {
+  std::atomic<bool> shared{false};
+  std::vector<std::thread> threads;
+  for (int mark = 1; mark <= 4; ++mark) {
+    threads.emplace_back([&, mark] {
+      for (int i = 0; i < 200; ++i) {
+        const int64_t bytes = (1 + i * mark % 24) * RecycledBlock::kHugePage - i;
+        const RecycledBlock block(bytes);
+        block.data()[0] = mark;
+        std::this_thread::yield();
+        if (block.data()[0] != mark) shared = true;
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  Report("recycling", 0, shared ? "a block had two owners" : "");
+}
+
 }  // namespace
 }  // namespace octet::test
 
@@ -280,15 +348,22 @@ int main(int argc, char** argv) {
   uint32_t cases = 0, first = 0;
   if (std::sscanf(argv[1], "%u@%u", &cases, &first) < 1) return 2;
   for (uint32_t i = 0; i < 3 * cases; ++i) CheckConv(3 * first + i, ConvCase(3 * first + i));
-  if (first == 0) CheckDeepSums();
-  if (first == 0) CheckScreenBounds();
+  if (first == 0) {
+    CheckDeepSums();
+    CheckScreenBounds();
+    CheckSelfCheck();
+    CheckUnusedFormsAreFreed();
+    CheckRecycling();
+  }
   for (uint32_t seed = first; seed < first + cases; ++seed) {
     CheckPooling(seed);
     CheckBinary(seed);
     CheckUnary(seed);
-    CheckDynamicMatMul(seed);
+    CheckConv(seed, DynamicCase(seed));
+    CheckChain(seed);
     CheckFloatOps(seed);
     CheckEachTaskRunsOnce(seed);
+    CheckDismissal(seed);
     if (seed - first < cases / 10) CheckOverlappingCalls(seed);
   }
   for (const auto& [name, count] : passed) std::printf("%s: %d\n", name.c_str(), count);

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "tf_ops/core/workers.h"
+#include "tf_ops/core/base/workers.h"
 
 namespace octet::test {
 
@@ -31,6 +31,11 @@ class TestPool : public Pool {
     const std::lock_guard<std::mutex> lock(mutex_);
     queue_.push_back(std::move(work));
     ready_.notify_one();
+  }
+
+  bool idle() const {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return queue_.empty();
   }
 
  private:

@@ -17,8 +17,9 @@ HOST = [
     "tests/cuda/cuda_test.cc",
     "tf_ops/cuda/comparison.cc",
     "tf_ops/cuda/self_check.cc",
-    *(f"tf_ops/core/{name}.cc" for name in ("affine_conv", "float_mode", "reference")),
-    *(f"tf_ops/core/{name}.cc" for name in ("relu_x", "workers")),
+    *(f"tf_ops/core/base/{name}.cc" for name in ("float_mode", "workers")),
+    *(f"tf_ops/core/stock/{name}.cc" for name in ("affine_conv", "relu_x")),
+    "tf_ops/core/reference/reference.cc",
 ]
 # The oracles are plain code. Dropping unused functions spares compiling the tuned CPU kernels.
 HOST_COMPILER = [*CXX, "-I.", *CONFIG["COMMON_FLAGS"], "-O1", "-ffunction-sections"]

@@ -4,13 +4,13 @@
 #include <cstdio>
 #include <optional>
 
-#include "tests/core/cases.h"
+#include "tests/core/chain_case.h"
 #include "tests/core/test_pool.h"
-#include "tf_ops/core/affine_conv.h"
-#include "tf_ops/core/attention.h"
-#include "tf_ops/core/conv.h"
-#include "tf_ops/core/elementwise.h"
-#include "tf_ops/core/pooling.h"
+#include "tf_ops/core/chain/operations.h"
+#include "tf_ops/core/chain/plan.h"
+#include "tf_ops/core/chain/schedule.h"
+#include "tf_ops/core/families/dispatch.h"
+#include "tf_ops/core/stock/affine_conv.h"
 
 namespace {
 
@@ -93,22 +93,34 @@ void Check(const char* name, Type type, int64_t count,
   std::printf("%s: %d\n", name, static_cast<int>(refusals - before));
 }
 
+// Prepares the operation and runs it.
+void Check(const std::string& name, Type type, int64_t count, const Operation& operation,
+           const Operands& operands, const int8_t* weights = nullptr) {
+  Check(name.c_str(), type, count, [&](const Pool& pool, Kept& kept, void* out) {
+    Operation own = operation;
+    if (auto* conv = std::get_if<ConvOp>(&own)) {
+      conv->filter = &kept.FilterOf(conv->shape, weights);
+      Observe(*conv, operands.in[kX]);
+    }
+    PrepareAny(own, {ActiveFamily(), pool.threads()})->Run(pool, {operands.in, out});
+  });
+}
+
 void CheckWeightedOps() {
   const Axis axis{10, 8, 3};
   const ConvCase dense(1, {1, axis, axis, 12}, 40), depthwise(2, {1, axis, axis, 40}, 40, 40);
-  for (int number = 0; number <= static_cast<int>(Method::kWinograd4); ++number) {
-    const auto method = static_cast<Method>(number);
-    const ConvCase& c = method == Method::kDepthwise ? depthwise : dense;
-    if (!Handles(method, c.window, Filter(ActiveFamily(), c.shape, c.weights))) continue;
-    const std::string name = "method " + std::to_string(number);
-    Check(name.c_str(), c.epilogue.type, c.count(), [&](auto& pool, Kept& kept, void* out) {
-      Convolve(method, pool, c.window, c.x, kept.FilterOf(c.shape, c.weights), c.epilogue, out);
-    });
+  for (const ConvCase* c : {&dense, &depthwise}) {
+    const Filter filter(ActiveFamily(), c->shape, c->weights);
+    ConvOp op = OpOf(*c);
+    op.filter = &filter;
+    for (const ConvMethod* method : MethodsFor(op)) {
+      op.method = method;
+      Check("method " + std::string(method->name), c->epilogue.type, c->count(), op, OperandsOf(*c),
+            c->weights);
+    }
   }
   const DynamicCase d(1);
-  Check("dynamic", d.epilogue.type, d.count(), [&](auto& pool, Kept& kept, void* out) {
-    DynamicMatMul(pool, d.x, kept.FilterOf(d.shape, d.weights), d.epilogue, out);
-  });
+  Check("dynamic", d.epilogue.type, d.count(), OpOf(d), OperandsOf(d), d.weights);
   // The second range has no code for 0, which takes the path in float64.
   for (const auto& [name, low] : {std::pair("affine", -1.0f), {"plain affine", 1.0f}}) {
     const Affine input{CodeType::kInt8, {low, 2}}, filter{CodeType::kUint8, {-1, 3}};
@@ -121,7 +133,6 @@ void CheckWeightedOps() {
 
 void CheckOtherOps() {
   constexpr int64_t kSide = 80, kChannels = 3, kCount = kSide * kSide * kChannels;
-  const Family& family = ActiveFamily();
   Case c(1);
   const Operand x = c.Codes(kCount);
   const float* const reals = c.Floats(kCount, -9, 9);
@@ -129,19 +140,32 @@ void CheckOtherOps() {
   const Epilogue e = c.MakeEpilogue(kChannels, kCount, 100);
   const Broadcast shape{2, {kSide * kSide, kChannels}, {kChannels, 1}, {0, 1}};
   const Axis axis{kSide, kSide, 3, 1, 1, 1};
-  Check("add", e.type, kCount,
-        [&](auto& pool, Kept&, void* out) { Add(family, pool, shape, x, e, out); });
-  Check("multiply", e.type, kCount,
-        [&](auto& pool, Kept&, void* out) { Multiply(family, pool, shape, x, x, e, out); });
-  Check("quantize", Type::kUint8, kCount, [&](auto& pool, Kept&, void* out) {
-    Quantize(family, pool, kCount, kChannels, reals, step, 100, static_cast<uint8_t*>(out));
-  });
-  Check("average pool", e.type, kCount, [&](auto& pool, Kept&, void* out) {
-    AveragePool(family, pool, {1, axis, axis, kChannels}, x, false, e, out);
-  });
+  const Operands operands{{x.data, e.residual.data, x.data}};
+  Check("add", e.type, kCount, AddOp{OpOf(x, e), shape}, operands);
+  Check("multiply", e.type, kCount, MultiplyOp{OpOf(x, e), shape}, operands);
+  Check("quantize", Type::kUint8, kCount, QuantizeOp{{kCount, kChannels, step, 100}}, {{reals}});
+  Check("average pool", e.type, kCount, AveragePoolOp{OpOf(x, e), {1, axis, axis, kChannels}},
+        operands);
   const AttentionCase a(1);
-  Check("attention", Type::kFloat, a.count(),
-        [&](auto& pool, Kept&, void* out) { Attend(family, pool, a.a, static_cast<float*>(out)); });
+  Check("attention", Type::kFloat, a.count(), AttentionOp{a.a}, OperandsOf(a));
+}
+
+void CheckChain() {
+  ChainCase c(1);
+  const int last = c.chain.steps.back().output;
+  Require(!c.has_nan, "chain", "the case holds NaN");
+  Check("chain", Type::kUint8, c.chain.tensors[last].bytes(), [&](auto& pool, Kept&, void* out) {
+    c.UseFamily(ActiveFamily());
+    std::vector<Segment> segments = Unfused(c.chain);
+    const int first = EarliestStarts(c.chain).back(), end = segments.size();
+    Require(end - first > 1, "chain", "the case has nothing to fuse");
+    segments.resize(first);
+    segments.push_back({first, end, 2});
+    const Plan plan(c.chain, segments, {ActiveFamily(), pool.threads()});
+    void* const* const external = c.SpoilOutputs();
+    plan.Run(pool, external, Buffer(plan.arena_bytes()).data());
+    std::memcpy(out, external[last], c.chain.tensors[last].bytes());
+  });
 }
 
 // Runs slow jobs until done(whether a helper took part) holds. A helper may be late for any one.
@@ -193,5 +217,6 @@ void CheckHelpers() {
 int main() {
   octet::test::CheckWeightedOps();
   octet::test::CheckOtherOps();
+  octet::test::CheckChain();
   std::thread(octet::test::CheckHelpers).join();
 }

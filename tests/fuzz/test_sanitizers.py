@@ -18,5 +18,5 @@ def test_the_core_equals_the_reference(programs):
 
 def test_the_core_survives_each_failed_allocation(programs):
     failures = dict(line.split(": ") for line in run(programs[1]).splitlines())
-    assert all(int(failures[name]) > 0 for name in ("affine", "attention", "helpers"))
+    assert all(int(failures[name]) > 0 for name in ("affine", "attention", "chain", "helpers"))
     assert sum(name.startswith("method") for name in failures) >= 2  # direct and depthwise

@@ -1,15 +1,16 @@
-// The GPU arithmetic, with C linkage. Each function matches its namesake in core/reference.h bit
-// for bit. Data pointers, those inside structs too, are device pointers unless called `host`.
-// Outputs are not empty. Work is queued on the stream, and nothing waits unless it says so.
+// The GPU arithmetic, with C linkage. Each function matches its namesake in
+// core/reference/reference.h bit for bit. Data pointers, those inside structs too, are device
+// pointers unless called `host`. Outputs are not empty. Work is queued on the stream, and nothing
+// waits unless it says so.
 #ifndef TF_OPS_CUDA_API_H_
 #define TF_OPS_CUDA_API_H_
 
 #include <cstdint>
 #include <vector>
 
-#include "tf_ops/core/affine_conv.h"
-#include "tf_ops/core/relu_x.h"
-#include "tf_ops/core/types.h"
+#include "tf_ops/core/base/types.h"
+#include "tf_ops/core/stock/affine_conv.h"
+#include "tf_ops/core/stock/relu_x.h"
 
 namespace octet::cuda {
 

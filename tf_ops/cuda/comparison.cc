@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "tf_ops/core/reference.h"
-#include "tf_ops/core/window.h"
+#include "tf_ops/core/base/window.h"
+#include "tf_ops/core/reference/reference.h"
 
 namespace octet::cuda {
 namespace {

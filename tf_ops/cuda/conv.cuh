@@ -2,7 +2,7 @@
 #ifndef TF_OPS_CUDA_CONV_CUH_
 #define TF_OPS_CUDA_CONV_CUH_
 
-#include "tf_ops/core/row_math.h"
+#include "tf_ops/core/base/row_math.h"
 #include "tf_ops/cuda/epilogue.cuh"
 
 namespace octet::cuda {

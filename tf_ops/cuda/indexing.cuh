@@ -4,8 +4,8 @@
 
 #include <initializer_list>
 
-#include "tf_ops/core/activations.h"
-#include "tf_ops/core/window.h"
+#include "tf_ops/core/base/activations.h"
+#include "tf_ops/core/base/window.h"
 #include "tf_ops/cuda/hardware.cuh"
 
 namespace octet::cuda {

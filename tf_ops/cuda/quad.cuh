@@ -3,7 +3,7 @@
 #ifndef TF_OPS_CUDA_QUAD_CUH_
 #define TF_OPS_CUDA_QUAD_CUH_
 
-#include "tf_ops/core/activations.h"
+#include "tf_ops/core/base/activations.h"
 #include "tf_ops/cuda/indexing.cuh"
 
 namespace octet::cuda {

@@ -1,56 +1,14 @@
 // A card, driver or compiler that nobody has tried must not give wrong numbers quietly. So before a
 // device's first op, every kernel runs on it and is compared with the CPU.
 #include <mutex>
-#include <random>
 
-#include "tf_ops/core/window.h"
+#include "tf_ops/core/reference/samples.h"
 #include "tf_ops/cuda/comparison.h"
 
 namespace octet::cuda {
 namespace {
 
-// Seeded arrays, long enough for every case below.
-class Inputs {
- public:
-  Inputs() : bytes_(1 << 17), floats_(1 << 15) {
-    std::mt19937 random(1);
-    for (uint8_t& byte : bytes_) byte = random();
-    for (float& value : floats_) value = 0.25f + (random() >> 8) * 0x1p-24f;
-    for (int c = 0; c < 256; ++c) scales_.push_back(floats_[c] / 2000);
-  }
-
-  const uint8_t* bytes(int skip = 0) const { return &bytes_[skip]; }
-  const int8_t* weights() const { return reinterpret_cast<const int8_t*>(bytes(1000)); }
-  Operand codes(int zero_point) const { return {bytes(4 * zero_point), Type::kUint8, zero_point}; }
-  const float* floats(int skip = 0) const { return &floats_[skip]; }
-
-  // A float output shows every bit, and so a fused multiply-add or an approximate division.
-  Epilogue MakeEpilogue(Type type, bool residual, Activation activation = Activation::kNone) const {
-    Epilogue e;
-    e.scale = {scales_.data()};
-    e.bias = {floats(300)};
-    e.residual_scale = {floats(600)};
-    e.activation_scale = {floats(900), 0};
-    if (residual) e.residual = codes(120);
-    e.activation = activation;
-    e.alpha = 0.2f;
-    e.min = -100.5f;
-    e.type = type;
-    e.zero_point = 113;
-    return e;
-  }
-
- private:
-  std::vector<uint8_t> bytes_;
-  std::vector<float> floats_, scales_;
-};
-
-Window Square(int64_t side, int64_t kernel, int64_t stride, int64_t channels) {
-  const Axis axis = *Slide({stride, 1, /*same=*/true}, side, kernel);
-  return {2, axis, axis, channels};
-}
-
-void CheckConvolutions(const Inputs& in, Comparison& compare) {
+void CheckConvolutions(const Samples& in, Comparison& compare) {
   const auto check = [&](const Window& w, int64_t outputs, int64_t groups, const Epilogue& e) {
     const FilterShape shape{w.y.kernel, w.x.kernel, w.channels / groups, outputs, groups};
     compare.Convolve(w, in.codes(77), shape, in.weights(), e);
@@ -64,7 +22,7 @@ void CheckConvolutions(const Inputs& in, Comparison& compare) {
   check(Square(5, 5, 1, 7), 7, 7, in.MakeEpilogue(Type::kFloat, false));
 }
 
-void CheckOtherModelOps(const Inputs& in, Comparison& compare) {
+void CheckOtherModelOps(const Samples& in, Comparison& compare) {
   const Epilogue linear = in.MakeEpilogue(Type::kFloat, true);
   compare.MaxPool(Square(7, 3, 2, 10), in.codes(90));
   compare.AveragePool(Square(7, 3, 2, 10), in.codes(90), false, linear);
@@ -85,7 +43,7 @@ void CheckOtherModelOps(const Inputs& in, Comparison& compare) {
   compare.Lookup(201, in.bytes(), in.bytes(300));
 }
 
-void CheckTransformerOps(const Inputs& in, Comparison& compare) {
+void CheckTransformerOps(const Samples& in, Comparison& compare) {
   // The bias puts 0 inside each row's range, so that the zero points differ.
   const float shift = -0.5f;
   const FloatRows rows{in.floats(), 70, {in.floats(50)}, {&shift, 0}};
@@ -100,7 +58,7 @@ void CheckTransformerOps(const Inputs& in, Comparison& compare) {
   compare.Attend({1, 2, 35, 70, query, key, value, 0.7f, in.floats(25000), {0, 2450, 70, 1}});
 }
 
-void CheckStockOps(const Inputs& in, Comparison& compare) {
+void CheckStockOps(const Samples& in, Comparison& compare) {
   const Affine input{CodeType::kInt8, {-2, 9}};
   compare.ReluX(PlanReluX(input, 6, CodeType::kUint16), 201, in.bytes());
   for (const CodeType type : {CodeType::kUint8, CodeType::kInt16}) {
@@ -121,7 +79,7 @@ Status OctetCudaSelfCheck(const Queue& queue) {
   const std::lock_guard<std::mutex> lock(mutex);
   auto found = failures.find(device.ordinal);
   if (found == failures.end()) {
-    const Inputs inputs;
+    const Samples inputs(1 << 17, 1 << 15);  // long enough for every case
     Comparison compare(queue);
     CheckConvolutions(inputs, compare);
     CheckOtherModelOps(inputs, compare);

@@ -1,6 +1,6 @@
 // The stock-compatible ops. Their code types are run-time values here, which costs a uniform
 // branch and saves 25 instances of each kernel.
-#include "tf_ops/core/activations.h"
+#include "tf_ops/core/base/activations.h"
 #include "tf_ops/cuda/indexing.cuh"
 
 namespace octet::cuda {

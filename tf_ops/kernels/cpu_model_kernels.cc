@@ -1,111 +1,127 @@
-// Runs the model ops on the CPU core.
-#include "tf_ops/core/attention.h"
-#include "tf_ops/core/conv.h"
-#include "tf_ops/core/elementwise.h"
-#include "tf_ops/core/pooling.h"
-#include "tf_ops/kernels/model_kernels.h"
-#include "tf_ops/kernels/transformer_kernels.h"
+// The CPU kernels of the model ops and of their chains.
+#include <numeric>
+
+#include "absl/strings/numbers.h"
+#include "tensorflow/core/framework/resource_mgr.h"
+#include "tensorflow/core/framework/resource_var.h"
+#include "tf_ops/kernels/chain_runner.h"
 
 namespace octet {
 namespace {
 
-struct Cpu {
-  using Filter = octet::Filter;
+using TensorPointers = absl::InlinedVector<const Tensor*, 16>;
 
-  // Each kernel has one, to refuse bad values in its per-channel inputs.
-  struct ValueChecks {
-    static absl::Status Steps(OpKernelContext*, PerChannel steps, int64_t channels) {
-      return CheckSteps(steps, channels);
-    }
-    static absl::Status Finite(OpKernelContext*, PerChannel values, const char* name,
-                               int64_t channels) {
-      return CheckFinite(values, name, channels);
-    }
-    static absl::Status Finite(OpKernelContext*, const Epilogue& epilogue, int64_t channels) {
-      return CheckFinite(epilogue, channels);
-    }
-  };
-
-  static absl::StatusOr<std::unique_ptr<Filter>> Pack(OpKernelContext*, const FilterShape& shape,
-                                                      const Tensor& weights) {
-    auto filter =
-        std::make_unique<Filter>(ActiveFamily(), shape, static_cast<const int8_t*>(weights.data()));
-    TF_RETURN_IF_ERROR(CheckSums(filter->weights()));
-    return filter;
+// A model op by itself is a chain of one.
+class ModelKernel : public Kernel {
+ public:
+  explicit ModelKernel(OpKernelConstruction* context)
+      : Kernel(context), runner_(input_types(), {}) {
+    std::vector<int> inputs(num_inputs());
+    std::iota(inputs.begin(), inputs.end(), 0);
+    OP_REQUIRES_OK(context, runner_.AddNode(context->def(), inputs));
+    OP_REQUIRES_OK(context, runner_.AddOutput(num_inputs(), output_type(0)));
   }
 
-  static absl::Status Convolve(OpKernelContext* context, const Window& window, const Operand& x,
-                               const Filter& filter, const Epilogue& epilogue, void* out) {
-    octet::Convolve(TfPool(context), window, x, filter, epilogue, out);
-    return absl::OkStatus();
+ private:
+  absl::Status Run(OpKernelContext* context) override {
+    TensorPointers inputs;
+    for (int i = 0; i < num_inputs(); ++i) inputs.push_back(&context->input(i));
+    return runner_.Run(context, inputs);
   }
 
-  static absl::Status MaxPool(OpKernelContext* context, const Window& window, const uint8_t* x,
-                              uint8_t padding_code, uint8_t* out) {
-    octet::MaxPool(ActiveFamily(), TfPool(context), window, x, padding_code, out);
-    return absl::OkStatus();
-  }
-
-  static absl::Status AveragePool(OpKernelContext* context, const Window& window, const Operand& x,
-                                  bool count_padding, const Epilogue& epilogue, void* out) {
-    octet::AveragePool(ActiveFamily(), TfPool(context), window, x, count_padding, epilogue, out);
-    return absl::OkStatus();
-  }
-
-  static absl::Status Add(OpKernelContext* context, const Broadcast& shape, const Operand& x,
-                          const Epilogue& epilogue, void* out) {
-    octet::Add(ActiveFamily(), TfPool(context), shape, x, epilogue, out);
-    return absl::OkStatus();
-  }
-
-  static absl::Status Multiply(OpKernelContext* context, const Broadcast& shape, const Operand& x,
-                               const Operand& y, const Epilogue& epilogue, void* out) {
-    octet::Multiply(ActiveFamily(), TfPool(context), shape, x, y, epilogue, out);
-    return absl::OkStatus();
-  }
-
-  static absl::Status Quantize(OpKernelContext* context, int64_t count, int64_t channels,
-                               const float* x, PerChannel step, int zero_point, uint8_t* out) {
-    const bool valid =
-        octet::Quantize(ActiveFamily(), TfPool(context), count, channels, x, step, zero_point, out);
-    return valid ? absl::OkStatus() : Invalid("x holds NaN, which has no int8 form");
-  }
-
-  static absl::Status Dequantize(OpKernelContext* context, int64_t count, int64_t channels,
-                                 const Operand& x, PerChannel step, float* out) {
-    octet::Dequantize(ActiveFamily(), TfPool(context), count, channels, x, step, out);
-    return absl::OkStatus();
-  }
-
-  static absl::Status Lookup(OpKernelContext* context, int64_t count, const uint8_t* x,
-                             const uint8_t* table, uint8_t* out) {
-    octet::Lookup(ActiveFamily(), TfPool(context), count, x, table, out);
-    return absl::OkStatus();
-  }
-
-  static absl::Status DynamicMatMul(OpKernelContext* context, const FloatRows& x,
-                                    const Filter& filter, const Epilogue& epilogue, void* out) {
-    const bool finite = octet::DynamicMatMul(TfPool(context), x, filter, epilogue, out);
-    if (finite || epilogue.type == Type::kFloat) return absl::OkStatus();
-    return Invalid(
-        "x * input_scale + input_bias has a row with NaN or an infinite range, "
-        "which has no int8 form");
-  }
-
-  static absl::Status Normalize(OpKernelContext* context, const Normalization& norm, const float* x,
-                                float* out) {
-    octet::Normalize(ActiveFamily(), TfPool(context), norm, x, out);
-    return absl::OkStatus();
-  }
-
-  static absl::Status Attend(OpKernelContext* context, const Attention& attention, float* out) {
-    octet::Attend(ActiveFamily(), TfPool(context), attention, out);
-    return absl::OkStatus();
-  }
+  ChainRunner runner_;
 };
 
-OCTET_REGISTER_MODEL_KERNELS(tensorflow::DEVICE_CPU, Cpu);
-OCTET_REGISTER_TRANSFORMER_KERNELS(tensorflow::DEVICE_CPU, Cpu);
+// As ReadVariableOp does.
+absl::Status ReadVariable(OpKernelContext* context, int input, tensorflow::DataType type,
+                          Tensor* value) {
+  const Tensor& handles = context->input(input);
+  if (handles.NumElements() == 0) return Invalid("a variable's handle is empty");
+  const auto& handle = handles.flat<tensorflow::ResourceHandle>()(0);
+  tensorflow::core::RefCountPtr<tensorflow::Var> variable;
+  if (const absl::Status found = LookupResource(context, handle, &variable); !found.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "variable ", handle.name(), " was deleted or never initialized: ", found.message()));
+  }
+  const tensorflow::tf_shared_lock lock(*variable->mu());
+  const Tensor& held = *variable->tensor();
+  if (held.dtype() != type || !held.IsInitialized()) {
+    return Invalid("variable ", handle.name(), " holds no value of type ", DataTypeString(type));
+  }
+  if (!variable->copy_on_read_mode.load()) {
+    *value = held;
+    return absl::OkStatus();
+  }
+  // Sparse updates write such a variable in place, whoever holds its buffer.
+  TF_RETURN_IF_ERROR(context->allocate_temp(type, held.shape(), value));
+  std::copy_n(held.tensor_data().data(), held.TotalBytes(), static_cast<char*>(value->data()));
+  return absl::OkStatus();
+}
+
+// ops/model_ops.cc describes the attributes.
+class ChainKernel : public Kernel {
+ public:
+  explicit ChainKernel(OpKernelConstruction* context) : Kernel(context) {
+    OP_REQUIRES_OK(context, Init(context));
+  }
+
+ private:
+  absl::Status Init(OpKernelConstruction* context) {
+    std::vector<Tensor> constants;
+    std::vector<std::string> nodes;
+    std::vector<int> results;
+    TF_RETURN_IF_ERROR(context->GetAttr("value_types", &types_));
+    TF_RETURN_IF_ERROR(context->GetAttr("constants", &constants));
+    TF_RETURN_IF_ERROR(context->GetAttr("nodes", &nodes));
+    TF_RETURN_IF_ERROR(context->GetAttr("results", &results));
+    const auto gives = [](tensorflow::DataType input, tensorflow::DataType value) {
+      return DataTypeCanUseMemcpy(value) && (input == value || input == tensorflow::DT_RESOURCE);
+    };
+    if (results.size() != output_types().size() ||
+        !std::equal(input_types().begin(), input_types().end(), types_.begin(), types_.end(),
+                    gives)) {
+      return Invalid("value_types and results must match the chain's inputs and outputs");
+    }
+    runner_.emplace(types_, std::move(constants));
+    for (const std::string& serialized : nodes) {
+      tensorflow::NodeDef node;
+      if (!node.ParseFromString(serialized)) return Invalid("nodes must hold NodeDefs");
+      std::vector<int> inputs(node.input_size());
+      for (int i = 0; i < node.input_size(); ++i) {
+        if (!absl::SimpleAtoi(node.input(i), &inputs[i]))
+          return Invalid(node.input(i), " is no number");
+      }
+      TF_RETURN_IF_ERROR(runner_->AddNode(node, std::move(inputs)));
+    }
+    for (int i = 0; i < num_outputs(); ++i) {
+      TF_RETURN_IF_ERROR(runner_->AddOutput(results[i], output_type(i)));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(OpKernelContext* context) override {
+    std::vector<Tensor> variables;
+    variables.reserve(num_inputs());
+    TensorPointers inputs;
+    for (int i = 0; i < num_inputs(); ++i) {
+      inputs.push_back(&context->input(i));
+      if (input_type(i) != tensorflow::DT_RESOURCE) continue;
+      TF_RETURN_IF_ERROR(ReadVariable(context, i, types_[i], &variables.emplace_back()));
+      inputs.back() = &variables.back();
+    }
+    return runner_->Run(context, inputs);
+  }
+
+  tensorflow::DataTypeVector types_;
+  std::optional<ChainRunner> runner_;
+};
+
+[[maybe_unused]] const bool registered = RegisterModelKernels(
+    tensorflow::DEVICE_CPU, [](OpKernelConstruction* context) -> tensorflow::OpKernel* {
+      return new ModelKernel(context);
+    });
+
+REGISTER_KERNEL_BUILDER(Name("_OctetChain").Device(tensorflow::DEVICE_CPU), ChainKernel);
 
 }  // namespace
 }  // namespace octet

@@ -16,13 +16,27 @@ namespace octet {
 template <class Packed>
 class FilterCache {
  public:
-  // make() gives a StatusOr<unique_ptr<Packed>>. The result lasts while `keep` and the cache do.
+  struct Entry {
+    Tensor tensor;
+    FilterShape shape;
+    std::unique_ptr<Packed> packed;
+
+    bool IsFor(const Tensor& other) const {
+      return other.data() == tensor.data() && other.SharesBufferWith(tensor);
+    }
+    bool Holds(const Tensor& other, const FilterShape& s) const {
+      return IsFor(other) && s == shape;
+    }
+    // Nobody else has the weights, so no call can bring them again.
+    bool IsOrphan() const { return tensor.RefCountIsOne(); }
+  };
+
+  // make() gives a StatusOr<unique_ptr<Packed>>.
   template <class Make>
-  absl::StatusOr<const Packed*> Get(const Tensor& tensor, const FilterShape& shape, Make make,
-                                    std::shared_ptr<const void>* keep) {
+  absl::StatusOr<std::shared_ptr<const Entry>> Get(const Tensor& tensor, const FilterShape& shape,
+                                                   Make make) {
     // A node of a saved model only ever sees one filter, and finds it without a lock.
-    const Entry* const first = first_.load(std::memory_order_acquire);
-    if (first && first->Holds(tensor, shape)) return first->packed.get();
+    if (has_first_.load(std::memory_order_acquire) && first_->Holds(tensor, shape)) return first_;
 
     const std::lock_guard<std::mutex> lock(mutex_);
     std::shared_ptr<const Entry> entry = Find(entries_, tensor, shape);
@@ -30,25 +44,16 @@ class FilterCache {
       Evict();
       TF_ASSIGN_OR_RETURN(entry, Shared(tensor, shape, make));
       entries_.push_back(entry);
-      first_.store(entries_[0].get(), std::memory_order_release);
+      if (!first_) first_ = entry;
+      has_first_.store(true, std::memory_order_release);
     }
-    *keep = entry;
-    return entry->packed.get();
+    return entry;
   }
 
  private:
   // Eager calls with equal attributes share one kernel, whatever their weights.
   static constexpr size_t kMaxEntries = 64;
 
-  struct Entry {
-    Tensor tensor;
-    FilterShape shape;
-    std::unique_ptr<Packed> packed;
-
-    bool Holds(const Tensor& other, const FilterShape& s) const {
-      return other.data() == tensor.data() && other.SharesBufferWith(tensor) && s == shape;
-    }
-  };
   using Entries = std::vector<std::shared_ptr<const Entry>>;
 
   static std::shared_ptr<const Entry> Find(const Entries& entries, const Tensor& tensor,
@@ -63,7 +68,7 @@ class FilterCache {
   // readers.
   void Evict() {
     if (entries_.empty()) return;
-    const auto orphan = [](const auto& entry) { return entry->tensor.RefCountIsOne(); };
+    const auto orphan = [](const auto& entry) { return entry->IsOrphan(); };
     entries_.erase(std::remove_if(entries_.begin() + 1, entries_.end(), orphan), entries_.end());
     if (entries_.size() == kMaxEntries) entries_.erase(entries_.begin() + 1);
   }
@@ -89,7 +94,8 @@ class FilterCache {
     return entry;
   }
 
-  std::atomic<const Entry*> first_{nullptr};
+  std::atomic<bool> has_first_{false};
+  std::shared_ptr<const Entry> first_;
   std::mutex mutex_;
   Entries entries_;
 };

@@ -5,9 +5,8 @@
 
 namespace octet {
 
-// Allocates output 0 and gives its data. A large one on the CPU reuses the memory of an earlier
-// one: malloc would return that to the system after each call, and faulting it in again is slow.
-absl::StatusOr<void*> AllocateOutput(OpKernelContext* context, const TensorShape& shape);
+// Allocates an output on the CPU and gives its data. A large one is a RecycledBlock.
+absl::StatusOr<void*> AllocateOutput(OpKernelContext* context, int index, const TensorShape& shape);
 
 }  // namespace octet
 

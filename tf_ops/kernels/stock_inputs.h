@@ -7,8 +7,8 @@
 
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/statusor.h"
-#include "tf_ops/core/affine_conv.h"
-#include "tf_ops/core/relu_x.h"
+#include "tf_ops/core/stock/affine_conv.h"
+#include "tf_ops/core/stock/relu_x.h"
 #include "tf_ops/ops/stock_shapes.h"
 #include "tf_ops/ops/window_attrs.h"
 

@@ -246,5 +246,19 @@ REGISTER_OP("OctetAttention")
     .Attr("starts: list(int) = [0, 0, 0]")
     .SetShapeFn(Countable<AttentionShape>);
 
+// Several model ops as one node. kernels/chain_pass.cc makes it when a graph is loaded, so it is in
+// no saved model and may change freely. Its values are numbered: the inputs, the constants, and the
+// output of each node. An input that is a variable's handle stands for the variable's value.
+REGISTER_OP("_OctetChain")
+    .Input("inputs: Tin")
+    .Output("outputs: Tout")
+    .Attr("Tin: list(type) >= 0")
+    .Attr("Tout: list(type) >= 0")
+    .Attr("value_types: list(type) >= 0")  // of the inputs, once read
+    .Attr("constants: list(tensor)")
+    .Attr("nodes: list(string)")  // NodeDefs in order, with the numbers of values as inputs
+    .Attr("results: list(int)")   // the values that are the outputs
+    .SetShapeFn(tensorflow::shape_inference::UnknownShape);
+
 }  // namespace
 }  // namespace octet

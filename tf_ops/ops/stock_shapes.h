@@ -12,7 +12,7 @@
 #include "absl/strings/string_view.h"
 #include "tensorflow/core/framework/tensor_shape.h"
 #include "tensorflow/core/platform/errors.h"
-#include "tf_ops/core/types.h"
+#include "tf_ops/core/base/types.h"
 
 namespace octet::stock {
 

@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "tensorflow/core/platform/errors.h"
-#include "tf_ops/core/window.h"
+#include "tf_ops/core/base/window.h"
 
 namespace octet {
 

@@ -56,6 +56,8 @@ class Profiler:
             inter_op_parallelism_threads=1,
             device_count={"GPU": 0},
         )
+        # At this level the library forms no chains, so each layer stays a node.
+        config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         with self._session.graph.as_default():
             saved = tf.compat.v1.saved_model.load(self._session, ["serve"], str(path))

@@ -3,7 +3,7 @@
 #ifndef TF_OPS_CORE_SIMD_ATTENTION_H_
 #define TF_OPS_CORE_SIMD_ATTENTION_H_
 
-#include "tf_ops/core/memory.h"
+#include "tf_ops/core/base/memory.h"
 #include "tf_ops/core/simd/vector.h"
 
 namespace octet {

@@ -6,8 +6,8 @@
 #ifndef TF_OPS_CORE_SIMD_DEPTHWISE_H_
 #define TF_OPS_CORE_SIMD_DEPTHWISE_H_
 
-#include "tf_ops/core/block.h"
-#include "tf_ops/core/simd/finish.h"
+#include "tf_ops/core/base/block.h"
+#include "tf_ops/core/simd/vector.h"
 
 namespace octet {
 namespace {
@@ -132,7 +132,7 @@ OCTET_INLINE void ForEachOutputRow(const DepthwiseArgs& a, const Fill& fill) {
                 a.first_pixel + first * image_width + a.x0, rows * width, a.channel, a.channels);
     if (a.channel % kCacheLine == 0) Prefetch(*a.destination.epilogue, block);
     for (int64_t r = 0; r < rows; ++r) fill(first + r, a.sums + r * width * kBlock);
-    Finish<typename D::Vec>(*a.destination.epilogue, block);
+    a.destination.finish(*a.destination.epilogue, block);
   }
 }
 

@@ -2,7 +2,7 @@
 #ifndef TF_OPS_CORE_SIMD_FINISH_H_
 #define TF_OPS_CORE_SIMD_FINISH_H_
 
-#include "tf_ops/core/memory.h"
+#include "tf_ops/core/base/memory.h"
 #include "tf_ops/core/simd/vector.h"
 
 namespace octet {
@@ -148,42 +148,41 @@ void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count c
   }
 }
 
-template <class V, Type kSource>
-void FinishFrom(const Epilogue& e, const Block& b) {
-  const bool plain = e.type == Type::kUint8 && e.activation == Activation::kNone;
-  const bool coded_residual = b.residual && e.residual.type == Type::kUint8;
+template <class V, Type kSource, Form kForm>
+void Finish(const Epilogue& e, const Block& b) {
   int64_t done = 0;
-  if constexpr (kSource == Type::kInt32 && kPacksWholeVectors<V>) {
-    for (; plain && (coded_residual || !b.residual) && done + V::kBytes <= b.channels;
-         done += V::kBytes) {
-      (coded_residual ? FinishVector<V, true> : FinishVector<V, false>)(e, b, done);
+  if constexpr (kSource == Type::kInt32 && kForm != Form::kAny && kPacksWholeVectors<V>) {
+    for (; done + V::kBytes <= b.channels; done += V::kBytes) {
+      FinishVector<V, kForm == Form::kCodesWithResidualCodes>(e, b, done);
     }
   }
-  ForEachUnit(b.channels - done, [&](int64_t c, auto count) {
-    if (plain && !b.residual) {
-      FinishUnit<V, kSource, Form::kCodes>(e, b, done + c, count);
-    } else if (plain && coded_residual) {
-      FinishUnit<V, kSource, Form::kCodesWithResidualCodes>(e, b, done + c, count);
-    } else {
-      FinishUnit<V, kSource, Form::kAny>(e, b, done + c, count);
-    }
-  });
+  ForEachUnit(b.channels - done,
+              [&](int64_t c, auto count) { FinishUnit<V, kSource, kForm>(e, b, done + c, count); });
+}
+
+inline void CopySums(const Epilogue&, const Block& b) {
+  for (int64_t row = 0; row < b.rows; ++row) {
+    memcpy(static_cast<int32_t*>(b.out) + row * b.stride,
+           static_cast<const int32_t*>(b.source.data) + row * b.source_stride, 4 * b.channels);
+  }
+}
+
+template <class V, Type kSource>
+Finisher FinisherFrom(const Epilogue& e, bool has_residual) {
+  const bool plain = e.type == Type::kUint8 && e.activation == Activation::kNone;
+  if (plain && !has_residual) return Finish<V, kSource, Form::kCodes>;
+  if (plain && e.residual.type == Type::kUint8) {
+    return Finish<V, kSource, Form::kCodesWithResidualCodes>;
+  }
+  return Finish<V, kSource, Form::kAny>;
 }
 
 template <class V>
-void Finish(const Epilogue& e, const Block& b) {
-  if (e.type == Type::kInt32) {
-    for (int64_t row = 0; row < b.rows; ++row) {
-      memcpy(static_cast<int32_t*>(b.out) + row * b.stride,
-             static_cast<const int32_t*>(b.source.data) + row * b.source_stride, 4 * b.channels);
-    }
-  } else if (b.source.type == Type::kInt32) {
-    FinishFrom<V, Type::kInt32>(e, b);
-  } else if (b.source.type == Type::kFloat) {
-    FinishFrom<V, Type::kFloat>(e, b);
-  } else {
-    FinishFrom<V, Type::kUint8>(e, b);
-  }
+Finisher ChooseFinisher(Type source, const Epilogue& e, bool has_residual) {
+  if (e.type == Type::kInt32) return CopySums;
+  if (source == Type::kInt32) return FinisherFrom<V, Type::kInt32>(e, has_residual);
+  if (source == Type::kFloat) return FinisherFrom<V, Type::kFloat>(e, has_residual);
+  return FinisherFrom<V, Type::kUint8>(e, has_residual);
 }
 
 }  // namespace

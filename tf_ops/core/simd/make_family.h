@@ -2,6 +2,7 @@
 #ifndef TF_OPS_CORE_SIMD_MAKE_FAMILY_H_
 #define TF_OPS_CORE_SIMD_MAKE_FAMILY_H_
 
+#include "tf_ops/core/families/dispatch.h"
 #include "tf_ops/core/simd/attention.h"
 #include "tf_ops/core/simd/depthwise.h"
 #include "tf_ops/core/simd/elementwise.h"
@@ -17,10 +18,13 @@ namespace {
 
 template <class D>
 constexpr Gemm MakeGemm(void (*multiply)(const GemmArgs&)) {
-  return {multiply,        Gather<typename D::Vec, D::kInput>,
-          D::kInput,       D::kTaps,
-          D::kRows,        D::kVectors,
-          D::kMacsPerCycle};
+  return {.multiply = multiply,
+          .gather = Gather<typename D::Vec, D::kInput>,
+          .input = D::kInput,
+          .step = D::kTaps,
+          .tile_rows = D::kRows,
+          .tile_vectors = D::kVectors,
+          .macs_per_cycle = D::kMacsPerCycle};
 }
 
 // D multiplies codes by int8 weights. WordDot, if any, multiplies int16 for Winograd.
@@ -41,7 +45,7 @@ constexpr Family MakeFamily(const char* name) {
     family.winograd2 = {TransformInput<V, 2>, TransformOutput<V, 2>};
     family.winograd4 = {TransformInput<V, 4>, TransformOutput<V, 4>};
   }
-  family.finish = Finish<V>;
+  family.finisher = ChooseFinisher<V>;
   family.max_patch = MaxPatch<V>;
   family.average_patch = AveragePatch<V>;
   family.multiply = MultiplyElements<V>;

@@ -14,8 +14,8 @@
 #include <cstring>
 #include <type_traits>
 
-#include "tf_ops/core/activations.h"
-#include "tf_ops/core/family.h"
+#include "tf_ops/core/base/activations.h"
+#include "tf_ops/core/base/family.h"
 
 #define OCTET_UNROLL _Pragma("GCC unroll 36")
 

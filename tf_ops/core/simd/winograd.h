@@ -1,9 +1,9 @@
-// The input and output transforms of exact integer Winograd. conv_winograd.cc has the derivation.
+// The input and output transforms of exact integer Winograd. conv/winograd.cc has the derivation.
 #ifndef TF_OPS_CORE_SIMD_WINOGRAD_H_
 #define TF_OPS_CORE_SIMD_WINOGRAD_H_
 
-#include "tf_ops/core/block.h"
-#include "tf_ops/core/simd/finish.h"
+#include "tf_ops/core/base/block.h"
+#include "tf_ops/core/simd/vector.h"
 
 namespace octet {
 namespace {
@@ -176,10 +176,10 @@ void TransformOutput(const WinogradOutputArgs& args) {
     const int64_t image = line / a.tiles.rows;
     const int64_t top = line % a.tiles.rows * kOut, left = column * kOut;
     for (int64_t y = 0; y < kOut && top + y < w.y.output; ++y) {
-      Finish<V>(*a.destination.epilogue,
-                BlockAt(a.destination, {a.sums + y * row_stride, Type::kInt32}, a.width,
-                        (image * w.y.output + top + y) * w.x.output + left,
-                        Min(run * kOut, w.x.output - left), a.channel, a.channels));
+      a.destination.finish(*a.destination.epilogue,
+                           BlockAt(a.destination, {a.sums + y * row_stride, Type::kInt32}, a.width,
+                                   (image * w.y.output + top + y) * w.x.output + left,
+                                   Min(run * kOut, w.x.output - left), a.channel, a.channels));
     }
   }
 }

@@ -1,8 +1,9 @@
 // Runs the model ops on an NVIDIA GPU.
-#include "tf_ops/kernels/model_kernels.h"
-
+#include "tensorflow/core/framework/op_requires.h"
+#include "tf_ops/kernels/filter_cache.h"
 #include "tf_ops/kernels/gpu/stream.h"
-#include "tf_ops/kernels/transformer_kernels.h"
+#include "tf_ops/kernels/model_inputs.h"
+#include "tf_ops/kernels/readers.h"
 
 namespace octet {
 namespace {
@@ -16,116 +17,131 @@ absl::StatusOr<std::unique_ptr<std::vector<T>>> Download(OpKernelContext* contex
   return host;
 }
 
-// Lets the host read a per-channel input. Fetching one waits for the stream, so it is done once for
-// each buffer: for a model's constants and variables, on the first call only.
-class HostCopies {
+struct GpuFilter {
+  Tensor memory;
+  cuda::PackedFilter packed;
+};
+
+absl::StatusOr<std::unique_ptr<GpuFilter>> Pack(OpKernelContext* context, const FilterShape& shape,
+                                                const Tensor& weights) {
+  constexpr int64_t kTermsThatAlwaysFit = INT32_MAX / (255 * 128);
+  if (Depth(shape) > kTermsThatAlwaysFit) {
+    TF_ASSIGN_OR_RETURN(const auto host, Download<int8_t>(context, weights));
+    TF_RETURN_IF_ERROR(CheckSums(Weights(shape, host->data())));
+  }
+  auto filter = std::make_unique<GpuFilter>();
+  TF_RETURN_IF_ERROR(context->allocate_temp(
+      tensorflow::DT_UINT8, TensorShape({cuda::OctetCudaPackedBytes(shape)}), &filter->memory));
+  filter->packed = {shape, filter->memory.data()};
+  TF_RETURN_IF_ERROR(OnStream(context, cuda::OctetCudaPack,
+                              static_cast<const int8_t*>(weights.data()), filter->packed));
+  return filter;
+}
+
+class GpuModelKernel : public Kernel {
  public:
-  // Points `values` at the copy, which lasts while `keep` does.
-  absl::Status Redirect(OpKernelContext* context, int64_t channels, PerChannel* values,
-                        std::shared_ptr<const void>* keep) {
-    const int64_t count = values->stride ? channels : 1;
-    for (int i = 0; i < context->num_inputs() && count > 0; ++i) {
-      const Tensor& tensor = context->input(i);
-      if (tensor.data() != values->data || tensor.dtype() != tensorflow::DT_FLOAT ||
-          tensor.NumElements() != count) {
-        continue;
-      }
-      const auto fetch = [&] { return Download<float>(context, tensor); };
-      TF_ASSIGN_OR_RETURN(const auto* copy, cache_.Get(tensor, {1, 1, 1, count}, fetch, keep));
-      values->data = copy->data();
-      return absl::OkStatus();
-    }
-    values->data = nullptr;  // there are no channels
-    return absl::OkStatus();
+  explicit GpuModelKernel(OpKernelConstruction* context)
+      : Kernel(context), host_copies_(num_inputs()) {
+    OP_REQUIRES_VALUE(reader_, context, Reader::Create(context->def()));
   }
 
  private:
-  FilterCache<std::vector<float>> cache_;
+  absl::Status Run(OpKernelContext* context) override {
+    std::vector<NodeInput> inputs;
+    for (int i = 0; i < num_inputs(); ++i) {
+      inputs.push_back({context->input(i).shape(), context->input(i).data()});
+    }
+    TF_ASSIGN_OR_RETURN(const Work work, reader_->Read(inputs));
+    for (const ValueCheck& check : work.checks) TF_RETURN_IF_ERROR(Check(context, check));
+    Tensor* output;
+    TF_RETURN_IF_ERROR(context->allocate_output(0, work.shape, &output));
+    if (output->NumElements() == 0) return absl::OkStatus();
+    Operands operands;
+    operands.out = output->data();
+    for (size_t i = 0; i < reader_->operands().size(); ++i) {
+      const int input = reader_->operands()[i];
+      if (input != Reader::kAbsent) operands.in[i] = inputs[input].data;
+    }
+    return Launch(context, work.operation, operands);
+  }
+
+  // Fetching a parameter waits for the stream, so it is done once for each buffer: for a model's
+  // constants and variables, on the first call only.
+  absl::Status Check(OpKernelContext* context, const ValueCheck& check) {
+    const Tensor& tensor = context->input(check.input);
+    const int64_t count = tensor.NumElements();
+    if (count == 0) return absl::OkStatus();
+    const auto fetch = [&] { return Download<float>(context, tensor); };
+    TF_ASSIGN_OR_RETURN(const auto copy,
+                        host_copies_[check.input].Get(tensor, {1, 1, 1, count}, fetch));
+    return check.Run(copy->packed->data(), count);
+  }
+
+  absl::Status Convolve(OpKernelContext* context, const ConvOp& op, const Operands& o) {
+    const Tensor& weights = context->input(Reader::kWeights);
+    const auto pack = [&] { return Pack(context, op.shape, weights); };
+    TF_ASSIGN_OR_RETURN(const auto entry, filters_.Get(weights, op.shape, pack));
+    const cuda::PackedFilter& filter = entry->packed->packed;
+    if (op.dynamic) {
+      return OnStream(context, cuda::OctetCudaDynamicMatMul, cuda::Method::kFastest, op.Rows(o),
+                      filter, op.EpilogueOf(o), o.out);
+    }
+    return OnStream(context, cuda::OctetCudaConvolve, cuda::Method::kFastest, op.window, op.X(o),
+                    filter, op.EpilogueOf(o), o.out);
+  }
+
+  absl::Status Launch(OpKernelContext* context, const Operation& operation, const Operands& o) {
+    const auto* const codes = o.get<uint8_t>(kX);
+    const auto* const floats = o.get<float>(kX);
+    auto* const out_codes = static_cast<uint8_t*>(o.out);
+    auto* const out_floats = static_cast<float*>(o.out);
+    const Overloaded launch{
+        [&](const ConvOp& op) { return Convolve(context, op, o); },
+        [&](const MaxPoolOp& op) {
+          return OnStream(context, cuda::OctetCudaMaxPool, op.window, codes, op.padding_code,
+                          out_codes);
+        },
+        [&](const AveragePoolOp& op) {
+          return OnStream(context, cuda::OctetCudaAveragePool, op.window, op.X(o), op.count_padding,
+                          op.EpilogueOf(o), o.out);
+        },
+        [&](const AddOp& op) {
+          return OnStream(context, cuda::OctetCudaAdd, op.shape, op.X(o), op.EpilogueOf(o), o.out);
+        },
+        [&](const MultiplyOp& op) {
+          return OnStream(context, cuda::OctetCudaMultiply, op.shape, op.X(o), op.Y(o),
+                          op.EpilogueOf(o), o.out);
+        },
+        [&](const QuantizeOp& op) {
+          return OnStream(context, cuda::OctetCudaQuantize, op.count, op.channels, floats, op.step,
+                          op.zero_point, out_codes);
+        },
+        [&](const DequantizeOp& op) {
+          return OnStream(context, cuda::OctetCudaDequantize, op.count, op.channels,
+                          Operand{codes, Type::kUint8, op.zero_point}, op.step, out_floats);
+        },
+        [&](const LookupOp& op) {
+          return OnStream(context, cuda::OctetCudaLookup, op.count, codes, op.table, out_codes);
+        },
+        [&](const Normalization& op) {
+          return OnStream(context, cuda::OctetCudaNormalize, op, floats, out_floats);
+        },
+        [&](const AttentionOp& op) {
+          return OnStream(context, cuda::OctetCudaAttend, op.Of(o), out_floats);
+        },
+        [](const ConcatOp&) { return absl::InternalError("ConcatV2 is no model op"); }};
+    return std::visit(launch, operation);
+  }
+
+  std::unique_ptr<Reader> reader_;
+  std::vector<FilterCache<std::vector<float>>> host_copies_;  // by input
+  FilterCache<GpuFilter> filters_;
 };
 
-struct Gpu {
-  struct Filter {
-    Tensor memory;
-    cuda::PackedFilter packed;
-  };
-
-  class ValueChecks {
-   public:
-    absl::Status Steps(OpKernelContext* context, PerChannel steps, int64_t channels) {
-      std::shared_ptr<const void> keep;
-      TF_RETURN_IF_ERROR(copies_[0].Redirect(context, channels, &steps, &keep));
-      return CheckSteps(steps, channels);
-    }
-
-    absl::Status Finite(OpKernelContext* context, PerChannel values, const char* name,
-                        int64_t channels) {
-      std::shared_ptr<const void> keep;
-      TF_RETURN_IF_ERROR(copies_[0].Redirect(context, channels, &values, &keep));
-      return CheckFinite(values, name, channels);
-    }
-
-    absl::Status Finite(OpKernelContext* context, Epilogue e, int64_t channels) {
-      PerChannel* const inputs[kInputs] = {&e.scale, &e.bias, &e.residual_scale,
-                                           &e.activation_scale};
-      std::shared_ptr<const void> keep[kInputs];
-      for (int i = 0; i < kInputs; ++i) {
-        TF_RETURN_IF_ERROR(copies_[i].Redirect(context, channels, inputs[i], &keep[i]));
-      }
-      return CheckFinite(e, channels);
-    }
-
-   private:
-    static constexpr int kInputs = 4;
-    HostCopies copies_[kInputs];
-  };
-
-  static absl::StatusOr<std::unique_ptr<Filter>> Pack(OpKernelContext* context,
-                                                      const FilterShape& shape,
-                                                      const Tensor& weights) {
-    constexpr int64_t kTermsThatAlwaysFit = INT32_MAX / (255 * 128);
-    if (weights.NumElements() / shape.outputs > kTermsThatAlwaysFit) {
-      TF_ASSIGN_OR_RETURN(const auto host, Download<int8_t>(context, weights));
-      TF_RETURN_IF_ERROR(CheckSums(Weights(shape, host->data())));
-    }
-    auto filter = std::make_unique<Filter>();
-    TF_RETURN_IF_ERROR(context->allocate_temp(
-        tensorflow::DT_UINT8, TensorShape({cuda::OctetCudaPackedBytes(shape)}), &filter->memory));
-    filter->packed = {shape, filter->memory.data()};
-    TF_RETURN_IF_ERROR(OnStream(context, cuda::OctetCudaPack,
-                                static_cast<const int8_t*>(weights.data()), filter->packed));
-    return filter;
-  }
-
-  static absl::Status Convolve(OpKernelContext* context, const Window& window, const Operand& x,
-                               const Filter& filter, const Epilogue& epilogue, void* out) {
-    return OnStream(context, cuda::OctetCudaConvolve, cuda::Method::kFastest, window, x,
-                    filter.packed, epilogue, out);
-  }
-
-  static absl::Status DynamicMatMul(OpKernelContext* context, const FloatRows& x,
-                                    const Filter& filter, const Epilogue& epilogue, void* out) {
-    return OnStream(context, cuda::OctetCudaDynamicMatMul, cuda::Method::kFastest, x, filter.packed,
-                    epilogue, out);
-  }
-
-  // The other ops take the same arguments on both sides.
-  template <auto kFunction>
-  static constexpr auto kForward = [](OpKernelContext* context, const auto&... arguments) {
-    return OnStream(context, kFunction, arguments...);
-  };
-  static constexpr auto MaxPool = kForward<cuda::OctetCudaMaxPool>;
-  static constexpr auto AveragePool = kForward<cuda::OctetCudaAveragePool>;
-  static constexpr auto Add = kForward<cuda::OctetCudaAdd>;
-  static constexpr auto Multiply = kForward<cuda::OctetCudaMultiply>;
-  static constexpr auto Quantize = kForward<cuda::OctetCudaQuantize>;
-  static constexpr auto Dequantize = kForward<cuda::OctetCudaDequantize>;
-  static constexpr auto Lookup = kForward<cuda::OctetCudaLookup>;
-  static constexpr auto Normalize = kForward<cuda::OctetCudaNormalize>;
-  static constexpr auto Attend = kForward<cuda::OctetCudaAttend>;
-};
-
-OCTET_REGISTER_MODEL_KERNELS(tensorflow::DEVICE_GPU, Gpu);
-OCTET_REGISTER_TRANSFORMER_KERNELS(tensorflow::DEVICE_GPU, Gpu);
+[[maybe_unused]] const bool registered = RegisterModelKernels(
+    tensorflow::DEVICE_GPU, [](OpKernelConstruction* context) -> tensorflow::OpKernel* {
+      return new GpuModelKernel(context);
+    });
 
 }  // namespace
 }  // namespace octet

@@ -1,0 +1,232 @@
+// A kernel family: the micro-kernels of one instruction set, and the layouts that they expect.
+// The drivers in conv/, rows/ and attention/ are the same for all families.
+#ifndef TF_OPS_CORE_BASE_FAMILY_H_
+#define TF_OPS_CORE_BASE_FAMILY_H_
+
+#include <cstdint>
+
+#include "tf_ops/core/base/row_math.h"
+#include "tf_ops/core/base/types.h"
+
+namespace octet {
+
+// How a micro-kernel wants its activations.
+enum class Input {
+  kBytes,        // the codes as they are
+  kSignedBytes,  // code - 128, as int8
+  kWords,        // the codes widened to int16
+};
+
+static constexpr int SizeOf(Input input) { return input == Input::kWords ? 2 : 1; }
+static constexpr int OffsetOf(Input input) { return input == Input::kSignedBytes ? 128 : 0; }
+
+// A tile of a direct convolution covers up to this many output channels: a cache line of codes.
+constexpr int64_t kChunk = 64;
+
+// sums[r][n] = start[n] + the sum over k of a[r][k] * panel[k][n], modulo 2^32, for one panel of
+// `vectors` * lanes output channels.
+struct GemmArgs {
+  const uint8_t* a;
+  int64_t a_stride;  // bytes
+  int64_t rows;
+  const uint8_t* panel;
+  int64_t steps;  // the depth, in units of Gemm::step
+  int vectors;
+  const int32_t* start;
+  int32_t* sums;
+  int64_t sums_stride;  // elements
+  const uint8_t* next;  // the weights to prefetch meanwhile
+  int64_t next_bytes;
+  uint8_t* scratch;  // with Input::kWords and int8 weights, room for the panel widened
+};
+
+// Copies the patches under `count` output pixels from `first` on to the rows of a matrix, in the
+// order [kernel row][kernel column][`channels` channels from `channel` on]. A row may be overrun
+// by 64 elements.
+struct GatherArgs {
+  const Window* window;
+  const uint8_t* x;
+  uint8_t zero_point;
+  int64_t first, count;
+  int64_t channel, channels;
+  uint8_t* rows;
+  int64_t row_stride;  // bytes
+};
+
+// A matrix product. Its weights are panels of [depth / step][channels of the panel][step].
+struct Gemm {
+  void (*multiply)(const GemmArgs&) = nullptr;
+  void (*gather)(const GatherArgs&) = nullptr;
+  Input input = Input::kBytes;
+  int step = 0;
+  int tile_rows = 0;
+  int tile_vectors = 0;
+  float macs_per_cycle = 0;  // roughly; only to choose between methods
+};
+
+// `rows` rows of `channels` values on their way through the epilogue. Strides count elements.
+struct Block {
+  Operand source;  // codes, floats or int32 sums
+  int64_t source_stride;
+  int64_t rows;
+  int64_t channel;  // the first one, for the per-channel parameters
+  int64_t channels;
+  const void* residual;
+  void* out;
+  int64_t stride;  // of `residual` and `out`
+};
+
+// An epilogue's loop, for one type of source. It ignores `Epilogue::residual.data`.
+using Finisher = void (*)(const Epilogue&, const Block&);
+
+// Finishes a layer's outputs: the epilogue, and where its results go.
+struct Destination {
+  const Epilogue* epilogue;
+  Finisher finish;
+  const void* residual;
+  void* out;
+  int64_t channels;
+};
+
+constexpr int64_t kDepthwisePixels = 56;
+
+// Outputs [y0, y1) x [x0, x1) of one image, for one block of channels. A row of them is at most
+// kDepthwisePixels long.
+struct DepthwiseArgs {
+  const Window* window;
+  const uint8_t* image;
+  uint8_t zero_point;
+  int64_t first_pixel;  // of this image's output
+  int64_t y0, y1, x0, x1;
+  int64_t channel, channels;
+  const int32_t* weights;  // [kernel row][group of taps][Depthwise::block]
+  const int32_t* weight_sums;
+  // A staged row has `columns` words per channel, `column_step` pixels apart.
+  int64_t columns, column_step;
+  int32_t* ring;  // [kernel row][columns][block]
+  int32_t* sums;  // [kDepthwisePixels][block]
+  Destination destination;
+};
+
+// A 32-bit word holds `taps` neighbouring taps of one channel, so one dot product covers them all.
+struct Depthwise {
+  void (*run)(const DepthwiseArgs&) = nullptr;
+  Input input = Input::kBytes;
+  int taps = 0;
+  int block = 0;
+};
+
+// Tiles [first, first + count) of a Winograd convolution, numbered by image, row and column.
+struct Tiles {
+  const Window* window;
+  int64_t rows, columns;  // tiles in one image
+  int64_t first, count;
+};
+
+struct WinogradInputArgs {
+  Tiles tiles;
+  const uint8_t* x;
+  const uint8_t* padding;  // one pixel of zero points
+  uint8_t* out;            // int16 [position][tile][channel], whole vectors of channels
+  int64_t position_stride, tile_stride;  // bytes
+};
+
+struct WinogradOutputArgs {
+  Tiles tiles;
+  const int32_t* products;  // [position][tile][width]
+  int64_t position_stride;  // elements
+  int64_t width;
+  int64_t channel, channels;
+  int32_t* sums;  // room for the outputs of all tiles, `width` channels each
+  Destination destination;
+};
+
+struct WinogradTransforms {
+  void (*input)(const WinogradInputArgs&) = nullptr;
+  void (*output)(const WinogradOutputArgs&) = nullptr;
+};
+
+// The cells of a pooling window that lie inside the image.
+struct Patch {
+  const uint8_t* first;
+  int64_t rows, columns;
+  int64_t row_stride, pixel_stride;
+  int64_t channels;
+};
+
+// Quantizes each row of `x` with an encoding of its own. A row of codes may be overrun by 16.
+struct QuantizeRowsArgs {
+  FloatRows x;
+  int64_t channels;
+  float* stage;  // room for a row, and 16 more
+  uint8_t* codes;
+  int64_t code_stride;
+  RowEncoding* encodings;
+};
+
+// Turns each int32 sum of raw codes into the float `t` of its row's encoding, in place.
+struct ScaleRowsArgs {
+  int32_t* sums;
+  int64_t stride, rows, channels;
+  const int32_t* weight_sums;
+  const RowEncoding* encodings;
+};
+
+// Attention works on up to this many vectors of queries or of values' channels at once, and on
+// rows in multiples of kAttentionRows.
+constexpr int kAttentionVectors = 3, kAttentionRows = 8;
+
+// Up to `width` = kAttentionVectors * lanes queries of one head. `keys` is padded with zeros to a
+// multiple of kAttentionRows, and each row of `values` to whole vectors.
+struct AttentionArgs {
+  const Attention* attention;
+  int64_t queries;
+  const float* query;   // the first, in the input
+  const float* bias;    // likewise, or null
+  const float* keys;    // [key][size]
+  const float* values;  // [key][value_stride]
+  int64_t value_stride;
+  float* columns;  // [size][width], for the queries transposed
+  float* scores;   // [key][width]
+  float* out;
+};
+
+struct ConvMethod;
+struct ConvOp;
+
+// The ways to convolve that a family adds to those of conv/methods.cc.
+struct OwnMethods {
+  const ConvMethod* rows = nullptr;
+  int count = 0;
+  // For methods whose cost depends on the data: shows them an input.
+  void (*observe)(const ConvOp&, const void* x) = nullptr;
+};
+
+struct Family {
+  const char* name = nullptr;
+  int lanes = 0;  // 32-bit lanes in a vector
+
+  Gemm gemm;
+  Depthwise depthwise;
+  OwnMethods methods;
+
+  // Absent where products of int16 are too slow for Winograd to pay.
+  Gemm word_gemm;  // int16 weights
+  WinogradTransforms winograd2, winograd4;
+
+  Finisher (*finisher)(Type source, const Epilogue&, bool has_residual) = nullptr;
+  void (*max_patch)(const Patch&, uint8_t at_least, uint8_t* out) = nullptr;
+  void (*average_patch)(const Patch&, int zero_point, float count, float* out) = nullptr;
+  void (*multiply)(int64_t count, const Operand& x, const Operand& y, float* out) = nullptr;
+  void (*lookup)(int64_t count, const uint8_t* x, const uint8_t* table, uint8_t* out) = nullptr;
+  bool (*has_nan)(int64_t count, const float* x) = nullptr;
+
+  void (*quantize_rows)(const QuantizeRowsArgs&) = nullptr;
+  void (*scale_rows)(const ScaleRowsArgs&) = nullptr;
+  void (*normalize)(const Normalization&, const float* x, float* out) = nullptr;
+  void (*attend)(const AttentionArgs&) = nullptr;
+};
+
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_BASE_FAMILY_H_

@@ -1,0 +1,146 @@
+// What each model op computes for given shapes and parameters. The data that change from call to
+// call are apart from this, as `Operands`, so that an operation can be prepared once.
+#ifndef TF_OPS_CORE_BASE_OPERATION_H_
+#define TF_OPS_CORE_BASE_OPERATION_H_
+
+#include <array>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "tf_ops/core/base/types.h"
+
+namespace octet {
+
+constexpr int kMaxOperands = 8;
+
+// Where an operation finds its inputs in Operands::in. Each says which it has besides kX.
+enum OperandIndex { kX, kResidual, kY, kBias = kResidual, kKey = kY, kValue };
+
+// An absent input is null.
+struct Operands {
+  std::array<const void*, kMaxOperands> in = {};
+  void* out = nullptr;
+
+  template <class T>
+  const T* get(int index) const {
+    return static_cast<const T*>(in[index]);
+  }
+};
+
+// The base of the operations that end in the epilogue, whose `residual.data` is unused here.
+struct EpilogueOp {
+  Operand X(const Operands& operands) const { return {operands.in[kX], Type::kUint8, zero_point}; }
+  Epilogue EpilogueOf(const Operands& operands) const {
+    Epilogue bound = epilogue;
+    bound.residual.data = operands.in[kResidual];
+    return bound;
+  }
+
+  int zero_point = 0;  // of kX
+  Epilogue epilogue;
+  bool has_residual = false;
+};
+
+class Filter;
+struct ConvMethod;
+
+// A convolution or a matrix product. A padded cell counts as the zero point.
+struct ConvOp : EpilogueOp {
+  struct RowScaling {
+    PerChannel scale, bias;
+  };
+
+  // Of a dynamic product.
+  FloatRows Rows(const Operands& operands) const {
+    return {operands.get<float>(kX), window.x.input, dynamic->scale, dynamic->bias};
+  }
+
+  Window window;
+  FilterShape shape;
+  // With this, kX is a matrix of floats whose rows are quantized one by one.
+  std::optional<RowScaling> dynamic;
+  // On the CPU: the weights, and the method, or null for the cheapest.
+  const Filter* filter = nullptr;
+  const ConvMethod* method = nullptr;
+};
+
+// Pooling windows have no dilation.
+struct MaxPoolOp {
+  Window window;
+  int padding_code = 0;
+};
+
+// A window with no cell to count averages to zero.
+struct AveragePoolOp : EpilogueOp {
+  Window window;
+  bool count_padding = false;
+};
+
+// The second operand of `shape` is kResidual, if there is one.
+struct AddOp : EpilogueOp {
+  Broadcast shape;
+};
+
+// The second operand of `shape` is kY. A residual has the output's shape.
+struct MultiplyOp : EpilogueOp {
+  Operand Y(const Operands& operands) const { return {operands.in[kY], y_type, y_zero_point}; }
+
+  Broadcast shape;
+  Type y_type = Type::kUint8;
+  int y_zero_point = 0;
+};
+
+// `count` is a multiple of `channels`. Steps and their inverses are normal floats.
+struct CastOp {
+  int64_t count = 0, channels = 1;
+  PerChannel step;
+  int zero_point = 0;
+};
+struct QuantizeOp : CastOp {};
+struct DequantizeOp : CastOp {};
+
+struct LookupOp {
+  int64_t count = 0;
+  const uint8_t* table = nullptr;
+};
+
+// Reads kX as the queries, and kKey, kValue and kBias, in place of the pointers in `attention`.
+// A bias's stride for keys is 0 or 1.
+struct AttentionOp {
+  Attention Of(const Operands& operands) const {
+    const auto from = [&](int index, int64_t start) {
+      return operands.in[index] ? operands.get<float>(index) + start : nullptr;
+    };
+    Attention bound = attention;
+    bound.query.data = from(kX, query_start);
+    bound.key.data = from(kKey, key_start);
+    bound.value.data = from(kValue, value_start);
+    bound.bias = from(kBias, 0);
+    return bound;
+  }
+
+  Attention attention;
+  int64_t query_start = 0, key_start = 0, value_start = 0;  // the first head's channel
+};
+
+// Each of the output's rows is one row of each input, side by side.
+struct ConcatOp {
+  int64_t rows = 0;
+  std::vector<int64_t> row_bytes;
+};
+
+using Operation = std::variant<ConvOp, MaxPoolOp, AveragePoolOp, AddOp, MultiplyOp, QuantizeOp,
+                               DequantizeOp, LookupOp, Normalization, AttentionOp, ConcatOp>;
+
+// Joins lambdas for std::visit.
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+template <class... Cases>
+Overloaded(Cases...) -> Overloaded<Cases...>;
+
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_BASE_OPERATION_H_

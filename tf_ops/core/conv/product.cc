@@ -1,0 +1,71 @@
+#include "tf_ops/core/conv/product.h"
+
+namespace octet {
+
+int64_t Product::GroupsToMerge(const FilterShape& shape) {
+  constexpr int64_t kUsefulWidth = 16;
+  int64_t merged = std::max<int64_t>(kUsefulWidth / (shape.outputs / shape.groups), 1);
+  while (shape.groups % merged) --merged;
+  return merged;
+}
+
+Product::Product(const Gemm& gemm, int lanes, const Weights& weights)
+    : gemm_(gemm),
+      merged_(GroupsToMerge(weights.shape)),
+      groups_(weights.shape.groups / merged_),
+      inputs_(weights.shape.inputs * merged_),
+      panels_(gemm, lanes, weights.shape.height * weights.shape.width * inputs_,
+              weights.shape.outputs / groups_),
+      packed_(groups_ * panels_.size()) {
+  for (int64_t group = 0; group < groups_; ++group) {
+    for (int64_t first = 0; first < panels_.channels(); first += panels_.width()) {
+      Pack(weights, group, first);
+    }
+  }
+}
+
+void Product::Pack(const Weights& weights, int64_t group, int64_t first) {
+  const FilterShape& shape = weights.shape;
+  const int64_t outputs = panels_.channels(), narrow = outputs / merged_;
+  auto* const to = reinterpret_cast<int8_t*>(panel(group, first));
+  std::vector<int8_t> sparse(merged_ > 1 ? outputs : 0);
+  for (int64_t tap = 0, k = 0; tap < shape.height * shape.width; ++tap) {
+    for (int64_t member = 0; member < merged_; ++member) {
+      std::fill(sparse.begin(), sparse.end(), 0);
+      for (int64_t input = 0; input < shape.inputs; ++input, ++k) {
+        const int8_t* row = weights.Row(tap, input) + group * outputs;
+        if (merged_ > 1) {
+          std::copy_n(row + member * narrow, narrow, &sparse[member * narrow]);
+          row = sparse.data();
+        }
+        panels_.PackRow(first, k, row + first, to);
+      }
+    }
+  }
+}
+
+int64_t Product::ExtraBytes(int64_t) const {
+  return gemm_.input == Input::kWords ? 2 * panels_.size(0) : 0;  // a panel, widened
+}
+
+void Product::Multiply(const Args& args) const {
+  const uint8_t* const weights = panel(args.group, args.first);
+  for (int64_t n = 0; n < args.channels; n += panels_.width()) {
+    const uint8_t* const current = weights + n * panels_.depth();
+    const uint8_t* const next = current + panels_.size(args.first + n);
+    gemm_.multiply({.a = args.a,
+                    .a_stride = args.stride,
+                    .rows = args.rows,
+                    .panel = current,
+                    .steps = panels_.steps(),
+                    .vectors = panels_.vectors(args.first + n),
+                    .start = args.start + n,
+                    .sums = args.sums + n,
+                    .sums_stride = kChunk,
+                    .next = next == packed_.data() + packed_.size() ? packed_.data() : next,
+                    .next_bytes = panels_.size(0),
+                    .scratch = args.extra});
+  }
+}
+
+}  // namespace octet

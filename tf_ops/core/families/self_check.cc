@@ -1,0 +1,131 @@
+#include "tf_ops/core/families/self_check.h"
+
+#include "tf_ops/core/base/float_mode.h"
+#include "tf_ops/core/chain/operations.h"
+#include "tf_ops/core/conv/methods.h"
+#include "tf_ops/core/reference/reference.h"
+#include "tf_ops/core/reference/samples.h"
+
+namespace octet {
+namespace {
+
+class Checker {
+ public:
+  explicit Checker(const Family& family) : family_(family) {}
+
+  void Convolutions() {
+    // The widths reach whole panels, and panels and vectors that end early.
+    Convolve(Square(5, 3, 1, 20), 40, 1, Op<ConvOp>(Type::kUint8, true));
+    Convolve(Square(3, 1, 1, 72), 120, 1, Op<ConvOp>(Type::kUint8, false));
+    Convolve(Square(3, 3, 2, 3), 7, 1, Op<ConvOp>(Type::kFloat, true, Activation::kSwish));
+    Convolve(Square(4, 3, 1, 80), 80, 80, Op<ConvOp>(Type::kUint8, false));
+    Convolve(Square(5, 3, 2, 24), 24, 24, Op<ConvOp>(Type::kUint8, true));
+    Convolve(Square(5, 5, 1, 7), 7, 7, Op<ConvOp>(Type::kFloat, false));
+    // The bias puts 0 inside each row's range, so that the zero points differ.
+    const float shift = -0.5f;
+    auto dynamic = Op<ConvOp>(Type::kFloat, false, Activation::kGelu);
+    dynamic.zero_point = 0;
+    dynamic.dynamic = {{in_.floats(50)}, {&shift, 0}};
+    Convolve(MatrixWindow(7, 70), 33, 1, dynamic);
+  }
+
+  void Rows() {
+    Check("max pool", MaxPoolOp{Square(3, 3, 2, 150), 90}, {{in_.bytes()}});
+    auto average = Op<AveragePoolOp>(Type::kFloat, false);
+    average.window = Square(3, 3, 2, 21);
+    Check("average pool", average, {{in_.bytes()}});
+
+    const Broadcast shape{2, {5, 21}, {21, 1}, {0, 1}};
+    auto multiply = Op<MultiplyOp>(Type::kUint8, false);
+    multiply.shape = shape;
+    Check("multiply", multiply, {{in_.bytes(), nullptr, in_.bytes(200)}});
+    for (int i = 0; i <= static_cast<int>(Activation::kGeluTanh); ++i) {
+      auto add = Op<AddOp>(Type::kFloat, false, static_cast<Activation>(i));
+      const float scale = 0.05f;
+      add.epilogue.scale = {&scale, 0};
+      add.shape = shape;
+      Check("add", add, {{in_.bytes()}});
+    }
+    const float step = 0.007f, subnormal = 1e-41f;
+    Check("quantize", QuantizeOp{{201, 3, {&step, 0}, 3}}, {{in_.floats()}});
+    Check("dequantize", DequantizeOp{{20, 10, {&subnormal, 0}, 3}}, {{in_.bytes()}});
+    Check("lookup", LookupOp{201, in_.bytes(300)}, {{in_.bytes()}});
+    for (const bool centre : {true, false}) {
+      const Normalization norm{5, 70, {in_.floats(100)}, {in_.floats(200)}, 1e-3f, centre};
+      Check("layer norm", norm, {{in_.floats()}});
+    }
+  }
+
+  void Attend() {
+    const Tokens tokens{nullptr, 18, 0, 18};
+    const AttentionOp op{{1, 1, 50, 11, tokens, tokens, tokens, 0.7f, nullptr, {0, 0, 11, 1}}};
+    Check("attention", op, {{in_.floats(), in_.floats(9), in_.floats(500), in_.floats(700)}});
+  }
+
+  const std::string& failure() const { return failure_; }
+
+ private:
+  // More than any case writes. The rest must stay as it is.
+  static constexpr int64_t kOutputBytes = 1 << 12;
+
+  template <class T>
+  T Op(Type type, bool residual, Activation activation = Activation::kNone) const {
+    T op;
+    op.zero_point = 77;
+    op.epilogue = in_.MakeEpilogue(type, residual, activation);
+    op.has_residual = residual;
+    return op;
+  }
+
+  void Convolve(const Window& w, int64_t outputs, int64_t groups, ConvOp op) {
+    op.window = w;
+    op.shape = {w.y.kernel, w.x.kernel, w.channels / groups, outputs, groups};
+    const Filter filter(family_, op.shape, in_.weights());
+    op.filter = &filter;
+    const void* const x = op.dynamic ? static_cast<const void*>(in_.floats()) : in_.bytes();
+    const Operands operands{{x, op.epilogue.residual.data}};
+    const Buffer expected = Expected(op, operands);
+    for (const ConvMethod* method : MethodsFor(op)) {
+      op.method = method;
+      Compare(std::string(method->name) + " convolution", op, operands, expected);
+    }
+  }
+
+  void Check(const char* name, const Operation& operation, const Operands& operands) {
+    Compare(name, operation, operands, Expected(operation, operands));
+  }
+
+  Buffer Expected(const Operation& operation, Operands operands) const {
+    Buffer out(kOutputBytes);
+    operands.out = out.data();
+    reference::Run(operation, in_.weights(), operands);
+    return out;
+  }
+
+  void Compare(const std::string& name, const Operation& operation, Operands operands,
+               const Buffer& expected) {
+    const std::unique_ptr<Layer> layer = PrepareAny(operation, {family_, 1});
+    const Buffer out(kOutputBytes), scratch(layer->scratch_bytes());
+    operands.out = out.data();
+    const bool valid = layer->ComputeAll(operands, scratch.data());
+    const bool right = valid && !std::memcmp(out.data(), expected.data(), kOutputBytes);
+    if (!right && failure_.empty()) failure_ = name;
+  }
+
+  const Family& family_;
+  const Samples in_{10 << 10, 1 << 10};
+  std::string failure_;
+};
+
+}  // namespace
+
+std::string SelfCheck(const Family& family) {
+  const IeeeFloatMode mode;
+  Checker checker(family);
+  checker.Convolutions();
+  checker.Rows();
+  checker.Attend();
+  return checker.failure();
+}
+
+}  // namespace octet

@@ -1,0 +1,276 @@
+#include "tf_ops/core/reference/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "tf_ops/core/base/activations.h"
+#include "tf_ops/core/base/float_mode.h"
+#include "tf_ops/core/base/row_math.h"
+
+namespace octet::reference {
+namespace {
+
+float At(const PerChannel& values, int64_t c) {
+  return values.data ? values.data[c * values.stride] : 0.0f;
+}
+
+int Centered(const Operand& x, int64_t i) {
+  return static_cast<const uint8_t*>(x.data)[i] - x.zero_point;
+}
+
+float Value(const Operand& x, int64_t i) {
+  return x.type == Type::kFloat ? static_cast<const float*>(x.data)[i] : Centered(x, i);
+}
+
+uint8_t Code(float v, int zero_point) {
+  return static_cast<uint8_t>(std::clamp(std::nearbyint(v) + zero_point, 0.0f, 255.0f));
+}
+
+// Writes output `i`, of channel `c`, taking element `r` of the residual.
+void Finish(const Epilogue& e, float t, int64_t c, int64_t r, int64_t i, void* out) {
+  float v = t * At(e.scale, c) + At(e.bias, c);
+  if (e.residual.data) v = v + Value(e.residual, r) * At(e.residual_scale, c);
+  if (e.activation != Activation::kNone) {
+    v = Activate<float, uint32_t>(e.activation, e.alpha, v) * At(e.activation_scale, c);
+  }
+  v = Clamp(v, e.min, e.max);
+  if (e.type == Type::kFloat) {
+    static_cast<float*>(out)[i] = v;
+  } else {
+    static_cast<uint8_t*>(out)[i] = Code(std::isnan(v) ? e.min : v, e.zero_point);
+  }
+}
+
+// Calls visit(tap, index of the pixel's first channel) for each cell under output pixel `pixel`.
+// The index is -1 in the padding.
+template <class Visit>
+void ForEachTap(const Window& w, int64_t pixel, Visit visit) {
+  const int64_t ox = pixel % w.x.output, oy = pixel / w.x.output % w.y.output;
+  const int64_t image = pixel / w.x.output / w.y.output;
+  for (int64_t ky = 0; ky < w.y.kernel; ++ky) {
+    for (int64_t kx = 0; kx < w.x.kernel; ++kx) {
+      const int64_t y = oy * w.y.stride - w.y.padding + ky * w.y.dilation;
+      const int64_t x = ox * w.x.stride - w.x.padding + kx * w.x.dilation;
+      const bool inside = y >= 0 && y < w.y.input && x >= 0 && x < w.x.input;
+      visit(ky * w.x.kernel + kx,
+            inside ? ((image * w.y.input + y) * w.x.input + x) * w.channels : -1);
+    }
+  }
+}
+
+int64_t Pixels(const Window& w) { return w.batch * w.y.output * w.x.output; }
+
+// Calls visit(output index, channel, index into x, index into y) for each output.
+template <class Visit>
+void ForEachPair(const Broadcast& shape, Visit visit) {
+  int64_t count = 1;
+  for (int axis = 0; axis < shape.rank; ++axis) count *= shape.dims[axis];
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t rest = i, x = 0, y = 0;
+    for (int axis = shape.rank - 1; axis >= 0; --axis) {
+      x += rest % shape.dims[axis] * shape.x_strides[axis];
+      y += rest % shape.dims[axis] * shape.y_strides[axis];
+      rest /= shape.dims[axis];
+    }
+    visit(i, i % shape.dims[shape.rank - 1], x, y);
+  }
+}
+
+// The mean of term(c) over a row.
+template <class Term>
+float RowMean(int64_t channels, Term term) {
+  float sums[kPartialSums] = {};
+  for (int64_t c = 0; c < channels; ++c) sums[c % kPartialSums] += term(c);
+  return JoinPartialSums(sums) / static_cast<float>(channels);
+}
+
+const float* Head(const Tokens& tokens, int64_t batch, int64_t token, int64_t head) {
+  return tokens.data + batch * tokens.batch_stride + token * tokens.token_stride +
+         head * tokens.size;
+}
+
+}  // namespace
+
+void Convolve(const Window& window, const Operand& x, const FilterShape& shape,
+              const int8_t* weights, const Epilogue& epilogue, void* out) {
+  const IeeeFloatMode mode;
+  for (int64_t i = 0; i < Pixels(window) * shape.outputs; ++i) {
+    const int64_t c = i % shape.outputs;
+    const int64_t first_input = c / (shape.outputs / shape.groups) * shape.inputs;
+    int32_t sum = 0;
+    ForEachTap(window, i / shape.outputs, [&](int64_t tap, int64_t at) {
+      for (int64_t k = 0; at >= 0 && k < shape.inputs; ++k) {
+        sum += Centered(x, at + first_input + k) *
+               weights[(tap * shape.inputs + k) * shape.outputs + c];
+      }
+    });
+    if (epilogue.type == Type::kInt32) {
+      static_cast<int32_t*>(out)[i] = sum;
+    } else {
+      Finish(epilogue, static_cast<float>(sum), c, i, i, out);
+    }
+  }
+}
+
+void MaxPool(const Window& window, const uint8_t* x, uint8_t padding_code, uint8_t* out) {
+  for (int64_t i = 0; i < Pixels(window) * window.channels; ++i) {
+    out[i] = 0;
+    ForEachTap(window, i / window.channels, [&](int64_t, int64_t at) {
+      out[i] = std::max(out[i], at < 0 ? padding_code : x[at + i % window.channels]);
+    });
+  }
+}
+
+void AveragePool(const Window& window, const Operand& x, bool count_padding,
+                 const Epilogue& epilogue, void* out) {
+  const IeeeFloatMode mode;
+  for (int64_t i = 0; i < Pixels(window) * window.channels; ++i) {
+    const int64_t c = i % window.channels;
+    int32_t sum = 0, count = 0;
+    ForEachTap(window, i / window.channels, [&](int64_t, int64_t at) {
+      if (at >= 0) sum += Centered(x, at + c);
+      if (at >= 0 || count_padding) ++count;
+    });
+    Finish(epilogue, static_cast<float>(sum) / static_cast<float>(std::max(count, 1)), c, i, i,
+           out);
+  }
+}
+
+void Add(const Broadcast& shape, const Operand& x, const Epilogue& epilogue, void* out) {
+  const IeeeFloatMode mode;
+  ForEachPair(shape, [&](int64_t i, int64_t c, int64_t at_x, int64_t at_y) {
+    Finish(epilogue, Value(x, at_x), c, at_y, i, out);
+  });
+}
+
+void Multiply(const Broadcast& shape, const Operand& x, const Operand& y, const Epilogue& epilogue,
+              void* out) {
+  const IeeeFloatMode mode;
+  ForEachPair(shape, [&](int64_t i, int64_t c, int64_t at_x, int64_t at_y) {
+    Finish(epilogue, Value(x, at_x) * Value(y, at_y), c, i, i, out);
+  });
+}
+
+void Quantize(int64_t count, int64_t channels, const float* x, PerChannel step, int zero_point,
+              uint8_t* out) {
+  const IeeeFloatMode mode;
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] = std::isnan(x[i]) ? 0 : Code(x[i] * (1.0f / At(step, i % channels)), zero_point);
+  }
+}
+
+void Dequantize(int64_t count, int64_t channels, const Operand& x, PerChannel step, float* out) {
+  const IeeeFloatMode mode;
+  for (int64_t i = 0; i < count; ++i) out[i] = Value(x, i) * At(step, i % channels);
+}
+
+void Lookup(int64_t count, const uint8_t* x, const uint8_t* table, uint8_t* out) {
+  for (int64_t i = 0; i < count; ++i) out[i] = table[x[i]];
+}
+
+void DynamicMatMul(const FloatRows& x, const FilterShape& shape, const int8_t* weights,
+                   const Epilogue& epilogue, void* out) {
+  const IeeeFloatMode mode;
+  std::vector<float> y(shape.inputs);
+  std::vector<int> codes(shape.inputs);
+  for (int64_t row = 0; row < x.rows; ++row) {
+    float low = 0, high = 0;
+    bool has_nan = false;
+    for (int64_t k = 0; k < shape.inputs; ++k) {
+      y[k] = x.data[row * shape.inputs + k] * At(x.scale, k) + At(x.bias, k);
+      low = std::min(low, y[k]);
+      high = std::max(high, y[k]);
+      has_nan |= std::isnan(y[k]);
+    }
+    const RowEncoding e = EncodeRow(low, high, has_nan);
+    for (int64_t k = 0; k < shape.inputs; ++k) {
+      codes[k] = std::isnan(e.step) ? 0 : Code(y[k] * e.inverse, e.zero_point) - e.zero_point;
+    }
+    for (int64_t c = 0, i = row * shape.outputs; c < shape.outputs; ++c, ++i) {
+      int32_t sum = 0;
+      for (int64_t k = 0; k < shape.inputs; ++k) sum += codes[k] * weights[k * shape.outputs + c];
+      Finish(epilogue, static_cast<float>(sum) * e.step, c, i, i, out);
+    }
+  }
+}
+
+void Normalize(const Normalization& norm, const float* x, float* out) {
+  const IeeeFloatMode mode;
+  const int64_t n = norm.channels;
+  for (int64_t row = 0; row < norm.rows; ++row, x += n, out += n) {
+    const float mean = norm.centre ? RowMean(n, [&](int64_t c) { return x[c]; }) : 0.0f;
+    const float variance = RowMean(n, [&](int64_t c) { return (x[c] - mean) * (x[c] - mean); });
+    const float inverse = 1.0f / std::sqrt(variance + norm.epsilon);
+    for (int64_t c = 0; c < n; ++c) {
+      out[c] = (x[c] - mean) * inverse * At(norm.scale, c) + At(norm.bias, c);
+    }
+  }
+}
+
+void Attend(const Attention& a, float* out) {
+  const IeeeFloatMode mode;
+  std::vector<float> weights(a.keys);
+  for (int64_t row = 0; row < a.batch * a.queries * a.heads; ++row) {
+    const int64_t h = row % a.heads, i = row / a.heads % a.queries, b = row / a.heads / a.queries;
+    float top = -FLT_MAX, total = 0;
+    for (int64_t j = 0; j < a.keys; ++j) {
+      const float *query = Head(a.query, b, i, h), *key = Head(a.key, b, j, h);
+      float dot = 0;
+      for (int64_t d = 0; d < a.key.size; ++d) dot = std::fma(query[d], key[d], dot);
+      const int64_t* const s = a.bias_strides;
+      weights[j] = dot * a.scale + (a.bias ? a.bias[b * s[0] + h * s[1] + i * s[2] + j * s[3]] : 0);
+      top = std::max(top, weights[j]);
+    }
+    for (float& weight : weights) total += weight = SoftmaxWeight<float, uint32_t>(weight - top);
+    const float inverse = total == 0 ? 0.0f : 1.0f / total;
+    for (int64_t d = 0; d < a.value.size; ++d) {
+      float sum = 0;
+      for (int64_t j = 0; j < a.keys; ++j) {
+        sum = std::fma(weights[j], Head(a.value, b, j, h)[d], sum);
+      }
+      *out++ = sum * inverse;
+    }
+  }
+}
+
+void Run(const Operation& operation, const int8_t* weights, const Operands& o) {
+  const auto* const codes = o.get<uint8_t>(kX);
+  auto* const out_codes = static_cast<uint8_t*>(o.out);
+  auto* const out_floats = static_cast<float*>(o.out);
+  const Overloaded run{
+      [&](const ConvOp& op) {
+        if (op.dynamic)
+          return DynamicMatMul(op.Rows(o), op.shape, weights, op.EpilogueOf(o), o.out);
+        Convolve(op.window, op.X(o), op.shape, weights, op.EpilogueOf(o), o.out);
+      },
+      [&](const MaxPoolOp& op) { MaxPool(op.window, codes, op.padding_code, out_codes); },
+      [&](const AveragePoolOp& op) {
+        AveragePool(op.window, op.X(o), op.count_padding, op.EpilogueOf(o), o.out);
+      },
+      [&](const AddOp& op) { Add(op.shape, op.X(o), op.EpilogueOf(o), o.out); },
+      [&](const MultiplyOp& op) { Multiply(op.shape, op.X(o), op.Y(o), op.EpilogueOf(o), o.out); },
+      [&](const QuantizeOp& op) {
+        Quantize(op.count, op.channels, o.get<float>(kX), op.step, op.zero_point, out_codes);
+      },
+      [&](const DequantizeOp& op) {
+        Dequantize(op.count, op.channels, {codes, Type::kUint8, op.zero_point}, op.step,
+                   out_floats);
+      },
+      [&](const LookupOp& op) { Lookup(op.count, codes, op.table, out_codes); },
+      [&](const Normalization& op) { Normalize(op, o.get<float>(kX), out_floats); },
+      [&](const AttentionOp& op) { Attend(op.Of(o), out_floats); },
+      [&](const ConcatOp& op) {
+        uint8_t* to = out_codes;
+        for (int64_t row = 0; row < op.rows; ++row) {
+          for (size_t i = 0; i < op.row_bytes.size(); ++i) {
+            for (int64_t b = 0; b < op.row_bytes[i]; ++b) {
+              *to++ = o.get<uint8_t>(i)[row * op.row_bytes[i] + b];
+            }
+          }
+        }
+      }};
+  std::visit(run, operation);
+}
+
+}  // namespace octet::reference

@@ -1,0 +1,503 @@
+#include "tf_ops/kernels/readers.h"
+
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "absl/strings/str_join.h"
+#include "tf_ops/kernels/model_inputs.h"
+
+namespace octet {
+namespace {
+
+using Inputs = absl::Span<const NodeInput>;
+
+absl::Status ReadCode(const Reader::Attrs& attrs, const char* name, int* code) {
+  TF_RETURN_IF_ERROR(attrs.GetAttr(name, code));
+  if (*code < 0 || *code > 255) return Invalid(name, " must be from 0 to 255, but is ", *code);
+  return absl::OkStatus();
+}
+
+Type TypeOf(tensorflow::DataType type) {
+  return type == tensorflow::DT_FLOAT ? Type::kFloat : Type::kUint8;
+}
+
+absl::StatusOr<PerChannel> ReadPerChannel(Inputs inputs, const ValueCheck& which, int64_t channels,
+                                          Work* work) {
+  const auto& [shape, data] = inputs[which.input];
+  if (shape.dims() > 1 || (shape.dims() == 1 && shape.dim_size(0) != channels)) {
+    return Invalid(which.name, " must be a scalar or hold one value for each of the ", channels,
+                   " channels, but has shape ", shape.DebugString());
+  }
+  work->checks.push_back(which);
+  return PerChannel{static_cast<const float*>(data), shape.dims()};
+}
+
+template <class Op>
+class CastReader : public Reader {
+  absl::Status Init(const Attrs& attrs) override {
+    return ReadCode(attrs, "zero_point", &op_.zero_point);
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    Op& op = work->operation.emplace<Op>(op_);
+    work->shape = inputs[0].shape;
+    op.count = work->shape.num_elements();
+    op.channels = Channels(work->shape);
+    TF_ASSIGN_OR_RETURN(op.step, ReadPerChannel(inputs, {1, "step", true}, op.channels, work));
+    return absl::OkStatus();
+  }
+
+  Op op_;
+};
+
+class LookupReader : public Reader {
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    const auto& [shape, table] = inputs[1];
+    if (shape != TensorShape({256})) {
+      return Invalid("table must have shape [256], but has shape ", shape.DebugString());
+    }
+    work->shape = inputs[0].shape;
+    work->operation = LookupOp{work->shape.num_elements(), static_cast<const uint8_t*>(table)};
+    return absl::OkStatus();
+  }
+};
+
+absl::StatusOr<Window> ReadPooling(const WindowAttrs& attrs, const TensorShape& x, Work* work) {
+  TF_RETURN_IF_ERROR(CheckRank(x, "x", 4));
+  TF_ASSIGN_OR_RETURN(const Window window, ReadWindow(attrs, x, attrs.ksize[0], attrs.ksize[1]));
+  TF_ASSIGN_OR_RETURN(work->shape, ImageShape(window, window.channels));
+  return window;
+}
+
+class MaxPoolReader : public Reader {
+  absl::Status Init(const Attrs& attrs) override {
+    TF_RETURN_IF_ERROR(window_.Read(&attrs, WindowAttrs::kPooling));
+    return ReadCode(attrs, "padding_code", &padding_code_);
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    TF_ASSIGN_OR_RETURN(const Window window, ReadPooling(window_, inputs[0].shape, work));
+    work->operation = MaxPoolOp{window, padding_code_};
+    return absl::OkStatus();
+  }
+
+  WindowAttrs window_;
+  int padding_code_ = 0;
+};
+
+// The base of the ops that end in the epilogue. Its inputs follow `leading` others.
+class EpilogueReader : public Reader {
+ protected:
+  explicit EpilogueReader(int leading) : leading_(leading) {}
+
+  absl::Status Init(const Attrs& attrs) override {
+    Epilogue& e = op_.epilogue;
+    static const auto& kActivations =
+        *new std::map<std::string, Activation>{{"none", Activation::kNone},
+                                               {"leaky_relu", Activation::kLeakyRelu},
+                                               {"hard_swish", Activation::kHardSwish},
+                                               {"hard_sigmoid", Activation::kHardSigmoid},
+                                               {"sigmoid", Activation::kSigmoid},
+                                               {"swish", Activation::kSwish},
+                                               {"tanh", Activation::kTanh},
+                                               {"gelu", Activation::kGelu},
+                                               {"gelu_tanh", Activation::kGeluTanh}};
+    std::string activation;
+    TF_RETURN_IF_ERROR(attrs.GetAttr("activation", &activation));
+    const auto found = kActivations.find(activation);
+    if (found == kActivations.end()) return Invalid("there is no activation named ", activation);
+    e.activation = found->second;
+    e.type = TypeOf(output_type());
+    if (input_types()[0] == tensorflow::DT_UINT8) {
+      TF_RETURN_IF_ERROR(ReadCode(attrs, "input_zero_point", &op_.zero_point));
+    }
+    TF_RETURN_IF_ERROR(ReadCode(attrs, "residual_zero_point", &e.residual.zero_point));
+    TF_RETURN_IF_ERROR(ReadCode(attrs, "output_zero_point", &e.zero_point));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("alpha", &e.alpha));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("output_min", &e.min));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("output_max", &e.max));
+    if (!std::isfinite(e.alpha)) return Invalid("alpha must be finite, but is ", e.alpha);
+    if (!(e.min <= e.max)) {
+      return Invalid("output_min (", e.min, ") must be at most output_max (", e.max, ")");
+    }
+    constexpr int kPerChannelInputs = 4;
+    const int residuals = input_types().size() - leading_ - kPerChannelInputs;
+    if (residuals > 1) return Invalid("residual must hold at most 1 tensor, not ", residuals);
+    op_.has_residual = residuals;
+    operands_.push_back(residuals ? leading_ + 2 : kAbsent);
+    if (residuals) e.residual.type = TypeOf(input_types()[operands_[kResidual]]);
+    return absl::OkStatus();
+  }
+
+  // Null if the op has none.
+  const TensorShape* ResidualShape(Inputs inputs) const {
+    return op_.has_residual ? &inputs[operands_[kResidual]].shape : nullptr;
+  }
+
+  // Adds the epilogue to `op`, which becomes the work's. The output's shape is known by now.
+  template <class Op>
+  absl::Status Finish(Op op, Inputs inputs, Work* work) const {
+    const TensorShape* const residual = ResidualShape(inputs);
+    if (!std::is_same_v<Op, AddOp> && residual && *residual != work->shape) {
+      return Invalid("residual must have the output's shape ", work->shape.DebugString(),
+                     ", but has shape ", residual->DebugString());
+    }
+    const auto read = [&](int index, const char* name) {
+      return ReadPerChannel(inputs, {leading_ + index, name}, Channels(work->shape), work);
+    };
+    static_cast<EpilogueOp&>(op) = op_;
+    Epilogue& e = op.epilogue;
+    TF_ASSIGN_OR_RETURN(e.scale, read(0, "scale"));
+    TF_ASSIGN_OR_RETURN(e.bias, read(1, "bias"));
+    TF_ASSIGN_OR_RETURN(e.residual_scale, read(2 + op.has_residual, "residual_scale"));
+    TF_ASSIGN_OR_RETURN(e.activation_scale, read(3 + op.has_residual, "activation_scale"));
+    work->operation = op;
+    return absl::OkStatus();
+  }
+
+ private:
+  const int leading_;
+  EpilogueOp op_;
+};
+
+template <bool kDepthwise>
+class ConvReader : public EpilogueReader {
+ public:
+  ConvReader() : EpilogueReader(2) {}
+
+ private:
+  absl::Status Init(const Attrs& attrs) override {
+    TF_RETURN_IF_ERROR(EpilogueReader::Init(attrs));
+    return window_.Read(&attrs, WindowAttrs::kConvolution);
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    const TensorShape& x = inputs[0].shape;
+    TF_RETURN_IF_ERROR(CheckRank(x, "x", 4));
+    ConvOp op;
+    TF_ASSIGN_OR_RETURN(op.shape,
+                        ReadFilterShape(inputs[kWeights].shape, x.dim_size(3), kDepthwise));
+    TF_ASSIGN_OR_RETURN(op.window, ReadWindow(window_, x, op.shape.height, op.shape.width));
+    TF_ASSIGN_OR_RETURN(work->shape, ImageShape(op.window, op.shape.outputs));
+    return Finish(op, inputs, work);
+  }
+
+  WindowAttrs window_;
+};
+
+template <bool kDynamic>
+class MatMulReader : public EpilogueReader {
+ public:
+  MatMulReader() : EpilogueReader(kDynamic ? 4 : 2) {}
+
+  const char* refusal() const override {
+    return "x * input_scale + input_bias has a row with NaN or an infinite range, "
+           "which has no int8 form";
+  }
+
+ private:
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    const TensorShape& x = inputs[0].shape;
+    ConvOp op;
+    TF_ASSIGN_OR_RETURN(op.shape, ReadMatrixShape(x, inputs[kWeights].shape, &work->shape));
+    const int64_t depth = op.shape.inputs;
+    op.window = MatrixWindow(x.num_elements() / depth, depth);
+    if (kDynamic) {
+      ConvOp::RowScaling& scaling = op.dynamic.emplace(ConvOp::RowScaling{});
+      TF_ASSIGN_OR_RETURN(scaling.scale, ReadPerChannel(inputs, {2, "input_scale"}, depth, work));
+      TF_ASSIGN_OR_RETURN(scaling.bias, ReadPerChannel(inputs, {3, "input_bias"}, depth, work));
+    }
+    return Finish(op, inputs, work);
+  }
+};
+
+class AddReader : public EpilogueReader {
+ public:
+  AddReader() : EpilogueReader(1) {}
+
+ private:
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    const TensorShape* const y = ResidualShape(inputs);
+    AddOp op;
+    TF_ASSIGN_OR_RETURN(op.shape,
+                        ReadBroadcast(inputs[0].shape, y ? *y : TensorShape(), &work->shape));
+    return Finish(op, inputs, work);
+  }
+};
+
+class MulReader : public EpilogueReader {
+ public:
+  MulReader() : EpilogueReader(2) {}
+
+ private:
+  absl::Status Init(const Attrs& attrs) override {
+    TF_RETURN_IF_ERROR(EpilogueReader::Init(attrs));
+    operands_.push_back(1);
+    op_.y_type = TypeOf(input_types()[1]);
+    return ReadCode(attrs, "y_zero_point", &op_.y_zero_point);
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    MultiplyOp op = op_;
+    TF_ASSIGN_OR_RETURN(op.shape, ReadBroadcast(inputs[0].shape, inputs[1].shape, &work->shape));
+    return Finish(op, inputs, work);
+  }
+
+  MultiplyOp op_;
+};
+
+class AvgPoolReader : public EpilogueReader {
+ public:
+  AvgPoolReader() : EpilogueReader(1) {}
+
+ private:
+  absl::Status Init(const Attrs& attrs) override {
+    TF_RETURN_IF_ERROR(EpilogueReader::Init(attrs));
+    TF_RETURN_IF_ERROR(window_.Read(&attrs, WindowAttrs::kPooling));
+    return attrs.GetAttr("count_padding", &op_.count_padding);
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    AveragePoolOp op = op_;
+    TF_ASSIGN_OR_RETURN(op.window, ReadPooling(window_, inputs[0].shape, work));
+    return Finish(op, inputs, work);
+  }
+
+  WindowAttrs window_;
+  AveragePoolOp op_;
+};
+
+class GlobalAvgPoolReader : public EpilogueReader {
+ public:
+  GlobalAvgPoolReader() : EpilogueReader(1) {}
+
+ private:
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    const TensorShape& x = inputs[0].shape;
+    TF_RETURN_IF_ERROR(CheckRank(x, "x", 4));
+    AveragePoolOp op;
+    TF_ASSIGN_OR_RETURN(op.window, ReadWindow(WindowAttrs(), x, x.dim_size(1), x.dim_size(2)));
+    work->shape = TensorShape({op.window.batch, op.window.channels});
+    return Finish(op, inputs, work);
+  }
+};
+
+class LayerNormReader : public Reader {
+  absl::Status Init(const Attrs& attrs) override {
+    TF_RETURN_IF_ERROR(attrs.GetAttr("epsilon", &op_.epsilon));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("center", &op_.centre));
+    if (std::isfinite(op_.epsilon) && op_.epsilon >= 0) return absl::OkStatus();
+    return Invalid("epsilon must be finite and not negative, but is ", op_.epsilon);
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    const TensorShape& x = work->shape = inputs[0].shape;
+    if (x.dims() == 0) return Invalid("x must have at least one axis");
+    Normalization& op = work->operation.emplace<Normalization>(op_);
+    op.channels = Channels(x);
+    if (op.channels > kMaxExtent) {
+      return Invalid("x has ", op.channels, " channels; the limit is ", kMaxExtent);
+    }
+    op.rows = op.channels ? x.num_elements() / op.channels : 0;
+    TF_ASSIGN_OR_RETURN(op.scale, ReadPerChannel(inputs, {1, "scale"}, op.channels, work));
+    TF_ASSIGN_OR_RETURN(op.bias, ReadPerChannel(inputs, {2, "bias"}, op.channels, work));
+    return absl::OkStatus();
+  }
+
+  Normalization op_;
+};
+
+class AttentionReader : public Reader {
+  absl::Status Init(const Attrs& attrs) override {
+    TF_RETURN_IF_ERROR(attrs.GetAttr("heads", &attrs_.heads));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("key_size", &attrs_.key.size));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("value_size", &attrs_.value.size));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("scale", &attrs_.scale));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("starts", &starts_));
+    attrs_.query.size = attrs_.key.size;
+    if (1.0 * attrs_.heads * std::max(attrs_.key.size, attrs_.value.size) > kMaxExtent) {
+      return Invalid("heads times key_size or value_size exceeds the limit of ", kMaxExtent);
+    }
+    if (!std::isfinite(attrs_.scale)) return Invalid("scale must be finite, but is ", attrs_.scale);
+    const auto outside = [](int64_t start) { return start < 0 || start > kMaxExtent; };
+    if (starts_.size() != 3 || std::any_of(starts_.begin(), starts_.end(), outside)) {
+      return Invalid("starts must hold 3 channels from 0 to ", kMaxExtent);
+    }
+    if (input_types().size() > 4) return Invalid("bias must hold at most 1 tensor");
+    operands_ = {0, input_types().size() == 4 ? 3 : kAbsent, 1, 2};
+    return absl::OkStatus();
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    Attention a = attrs_;
+    const auto join_batch = [&](int64_t size) {
+      if (a.batch == 1) a.batch = size;
+      if (size == 1 || size == a.batch) return absl::OkStatus();
+      return Invalid("batch sizes ", a.batch, " and ", size, " do not broadcast");
+    };
+    const std::pair<const char*, Tokens*> operands[] = {
+        {"query", &a.query}, {"key", &a.key}, {"value", &a.value}};
+    for (int i = 0; i < 3; ++i) {
+      const auto [name, tokens] = operands[i];
+      const TensorShape& x = inputs[i].shape;
+      TF_RETURN_IF_ERROR(CheckRank(x, name, 3));
+      const int64_t count = x.dim_size(1), channels = x.dim_size(2);
+      if (count > kMaxExtent || channels > kMaxExtent) {
+        return Invalid(name, " has shape ", x.DebugString(), "; the limit is ", kMaxExtent,
+                       " tokens and channels");
+      }
+      if (const int64_t end = starts_[i] + a.heads * tokens->size; end > channels) {
+        return Invalid(name, " has ", channels, " channels, but its heads end at ", end);
+      }
+      TF_RETURN_IF_ERROR(join_batch(x.dim_size(0)));
+      tokens->token_stride = channels;
+      tokens->batch_stride = x.dim_size(0) == 1 ? 0 : count * channels;
+    }
+    a.queries = inputs[0].shape.dim_size(1);
+    a.keys = inputs[1].shape.dim_size(1);
+    if (const int64_t values = inputs[2].shape.dim_size(1); values != a.keys) {
+      return Invalid("there are ", a.keys, " keys but ", values, " values");
+    }
+    if (inputs.size() > 3) {
+      const TensorShape& bias = inputs[3].shape;
+      if (bias.dims() == 4) TF_RETURN_IF_ERROR(join_batch(bias.dim_size(0)));
+      const int64_t full[] = {a.batch, a.heads, a.queries, a.keys};
+      int64_t stride = 1;
+      for (int axis = 3, own = bias.dims() - 1; own >= 0; --axis, --own) {
+        const int64_t size = bias.dim_size(own);
+        if (axis < 0 || (size != 1 && size != full[axis])) {
+          return Invalid("bias has shape ", bias.DebugString(), ", which does not broadcast to [",
+                         absl::StrJoin(full, ","), "]");
+        }
+        a.bias_strides[axis] = size == 1 ? 0 : stride;
+        stride *= bias.num_elements() ? size : 1;  // an empty tensor's other sizes could overflow
+      }
+    }
+    const Window window{a.batch, {}, {a.queries, a.queries}};
+    TF_RETURN_IF_ERROR(ImageShape(window, a.heads * a.value.size).status());
+    work->shape = TensorShape({a.batch, a.queries, a.heads * a.value.size});
+    work->operation = AttentionOp{a, starts_[0], starts_[1], starts_[2]};
+    return absl::OkStatus();
+  }
+
+  Attention attrs_;
+  std::vector<int64_t> starts_;
+};
+
+// TensorFlow's ConcatV2 of codes, so that it need not end a chain.
+class ConcatReader : public Reader {
+  absl::Status Init(const Attrs&) override {
+    operands_.resize(input_types().size() - 1);
+    std::iota(operands_.begin(), operands_.end(), 0);
+    if (operands_.size() <= kMaxOperands && output_type() == tensorflow::DT_UINT8 &&
+        input_types().back() == tensorflow::DT_INT32) {
+      return absl::OkStatus();
+    }
+    return Invalid("a chain joins up to ", kMaxOperands, " tensors of uint8, along an int32 axis");
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    const TensorShape& first = work->shape = inputs[0].shape;
+    if (inputs.back().shape.dims() > 1 || inputs.back().shape.num_elements() != 1) {
+      return Invalid("axis must be a scalar, but has shape ", inputs.back().shape.DebugString());
+    }
+    int axis = *static_cast<const int32_t*>(inputs.back().data);
+    if (axis < -first.dims() || axis >= first.dims()) {
+      return Invalid("there is no axis ", axis, " in shape ", first.DebugString());
+    }
+    if (axis < 0) axis += first.dims();
+    int64_t size = 0;
+    for (const int input : operands_) {
+      const TensorShape& part = inputs[input].shape;
+      bool fits = part.dims() == first.dims() && part.dim_size(axis) <= INT64_MAX - size;
+      for (int d = 0; fits && d < first.dims(); ++d) {
+        fits = d == axis || part.dim_size(d) == first.dim_size(d);
+      }
+      if (!fits) {
+        return Invalid("shapes ", first.DebugString(), " and ", part.DebugString(),
+                       " cannot be joined along axis ", axis);
+      }
+      size += part.dim_size(axis);
+    }
+    TF_RETURN_IF_ERROR(work->shape.SetDimWithStatus(axis, size));
+    ConcatOp& op = work->operation.emplace<ConcatOp>();
+    if (work->shape.num_elements() == 0) return absl::OkStatus();
+    op.rows = 1;
+    for (int d = 0; d < axis; ++d) op.rows *= first.dim_size(d);
+    for (const int input : operands_)
+      op.row_bytes.push_back(inputs[input].shape.num_elements() / op.rows);
+    return absl::OkStatus();
+  }
+};
+
+template <class T>
+std::unique_ptr<Reader> Make() {
+  return std::make_unique<T>();
+}
+
+const auto& Makers() {
+  static const auto& makers = *new std::map<std::string, std::unique_ptr<Reader> (*)()>{
+      {"OctetQuantize", Make<CastReader<QuantizeOp>>},
+      {"OctetDequantize", Make<CastReader<DequantizeOp>>},
+      {"OctetLookup", Make<LookupReader>},
+      {"OctetMaxPool", Make<MaxPoolReader>},
+      {"OctetConv2D", Make<ConvReader<false>>},
+      {"OctetDepthwiseConv2D", Make<ConvReader<true>>},
+      {"OctetMatMul", Make<MatMulReader<false>>},
+      {"OctetDynamicMatMul", Make<MatMulReader<true>>},
+      {"OctetAdd", Make<AddReader>},
+      {"OctetMul", Make<MulReader>},
+      {"OctetAvgPool", Make<AvgPoolReader>},
+      {"OctetGlobalAvgPool", Make<GlobalAvgPoolReader>},
+      {"OctetLayerNorm", Make<LayerNormReader>},
+      {"OctetAttention", Make<AttentionReader>},
+      {kConcat, Make<ConcatReader>}};
+  return makers;
+}
+
+}  // namespace
+
+bool IsModelOp(const std::string& op) { return op != kConcat && Makers().count(op); }
+
+bool RegisterModelKernels(const char* device,
+                          tensorflow::OpKernel* (*create)(OpKernelConstruction*)) {
+  for (const auto& [op, make] : Makers()) {
+    if (!IsModelOp(op)) continue;
+    const tensorflow::kernel_factory::OpKernelRegistrar registrar(
+        tensorflow::KernelDefBuilder(op.c_str()).Device(device).Build(), "OctetModelKernel",
+        create);
+  }
+  return true;
+}
+
+absl::Status ValueCheck::Run(const float* values, int64_t count) const {
+  const float high = steps ? 0x1p126f : std::numeric_limits<float>::max();
+  const float low = steps ? 0x1p-126f : -high;
+  int within = 1;  // There is no early exit, so that the loop vectorizes.
+  for (int64_t i = 0; i < count; ++i) within &= (values[i] >= low) & (values[i] <= high);
+  if (within) return absl::OkStatus();
+  return Invalid(name,
+                 steps ? " must be positive and finite, from 2^-126 to 2^126" : " must be finite");
+}
+
+absl::StatusOr<std::unique_ptr<Reader>> Reader::Create(const tensorflow::NodeDef& node) {
+  const auto found = Makers().find(node.op());
+  if (found == Makers().end()) return Invalid(node.op(), " is not a model op");
+  const tensorflow::OpDef* definition;
+  TF_RETURN_IF_ERROR(tensorflow::OpRegistry::Global()->LookUpOpDef(node.op(), &definition));
+  TF_RETURN_IF_ERROR(tensorflow::ValidateNodeDef(node, *definition));
+  std::unique_ptr<Reader> reader = found->second();
+  TF_RETURN_IF_ERROR(tensorflow::InputTypesForNode(node, *definition, &reader->input_types_));
+  TF_RETURN_IF_ERROR(tensorflow::OutputTypeForNode(node, *definition, 0, &reader->output_type_));
+  TF_RETURN_IF_ERROR(reader->Init({node}));
+  return reader;
+}
+
+absl::StatusOr<Work> Reader::Read(Inputs inputs) const {
+  Work work;
+  TF_RETURN_IF_ERROR(Describe(inputs, &work));
+  return work;
+}
+
+}  // namespace octet

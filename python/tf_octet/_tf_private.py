@@ -57,16 +57,20 @@ class FlatFunction:
         # A capture that is a callable depends on the caller's context, and a handle needs metadata.
         handles = any(t.dtype in (tf.resource, tf.variant) for t in function.outputs)
         tensors = all(isinstance(c, EagerTensor) for c in function._captured_inputs)
-        plain = self._results and not handles and tensors
-        self._captures = function.captured_inputs if plain else None
+        self._plain = self._results > 0 and not handles and tensors
+        self._captures = function.captured_inputs if self._plain else []
+
+    def runs_at_once(self) -> bool:
+        """Whether a call made now would be finished when it returns, with nothing recording it."""
+        runtime = context.context()
+        return self._is_plain(runtime) and not runtime.is_async()
+
+    def _is_plain(self, runtime: Any) -> bool:
+        return self._plain and runtime.executing_eagerly() and not record.could_possibly_record()
 
     def __call__(self, inputs: list[tf.Tensor]) -> Any:
         runtime = context.context()
-        if (
-            self._captures is None
-            or not runtime.executing_eagerly()
-            or record.could_possibly_record()
-        ):
+        if not self._is_plain(runtime):
             return self.function._call_flat(
                 inputs, list(map(_local, self.function.captured_inputs))
             )

@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_octet import _tf_private
-
 
 class Key(NamedTuple):
     """Names a method of a model, or one of its signatures."""
@@ -56,7 +54,8 @@ class Interface:
             return None
         return np.dtype(spec.dtype.as_numpy_dtype), spec.shape.as_list()
 
-    def _fits_as_it_is(self, value: Any) -> bool:
+    def fits_as_it_is(self, value: Any) -> bool:
+        """Whether `value` is a NumPy array that needs no conversion to be the only input."""
         if type(value) is not np.ndarray or self._array_form is None:
             return False
         dtype, sizes = self._array_form
@@ -75,12 +74,6 @@ class Interface:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tf.Tensor]:
         """Checks the arguments of a call, and returns them as a flat list of tensors."""
-        if (
-            len(args) == 1 and not kwargs and self._fits_as_it_is(args[0])
-        ):  # The common, quick case.
-            tensor = _tf_private.eager_tensor(args[0])
-            if tensor is not None:
-                return [tensor]
         names = list(self.parameters)
         if len(args) == 1 and not kwargs:
             values = _flatten(args[0], self.specs if len(names) > 1 else self.specs[0])

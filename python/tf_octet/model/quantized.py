@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from tf_octet import _tf_private
-from tf_octet.model import folder
+from tf_octet.model import borrowing, folder
 from tf_octet.model.interface import Interface
 from tf_octet.report import Report
 
@@ -39,6 +39,7 @@ class QuantizedModel(tf.Module):
         self._parts = types.SimpleNamespace(
             call=_tf_private.FlatFunction(function),
             interface=interface,
+            borrows=borrowing.can_borrow(function),
             signatures=dict(signatures),
             report=report,
         )
@@ -59,6 +60,14 @@ class QuantizedModel(tf.Module):
         parts = self._parts
         if kwargs and "training" not in parts.interface.parameters:
             kwargs.pop("training", None)
+        if len(args) == 1 and not kwargs and parts.interface.fits_as_it_is(args[0]):
+            # The common, quick case.
+            lent = (
+                borrowing.borrow(args[0]) if parts.borrows and parts.call.runs_at_once() else None
+            )
+            tensor = _tf_private.eager_tensor(args[0]) if lent is None else lent
+            if tensor is not None:
+                return parts.call([tensor])
         return parts.call(parts.interface.bind(args, kwargs))
 
     def to_keras(self) -> keras.Model:

@@ -1,0 +1,73 @@
+"""A call reads a large NumPy array in place when that is safe, and copies it otherwise."""
+
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from converting import chain, noise
+from keras import layers
+
+import tf_octet as octet
+from tf_octet.model import borrowing
+
+SHAPE = (96, 96, 3)
+
+pytestmark = pytest.mark.skipif(
+    bool(tf.config.list_physical_devices("GPU")), reason="a host with a GPU always copies"
+)
+
+
+def misaligned(array):
+    """A copy that starts 4 bytes past a cache line, which stock kernels would abort on."""
+    room = np.empty(array.size + 16, np.float32)
+    start = (-room.ctypes.data % 64 + 4) // 4
+    result = room[start : start + array.size].reshape(array.shape)
+    result[...] = array
+    return result
+
+
+@pytest.fixture
+def lent(monkeypatch):
+    """Whether each array that was offered could be lent."""
+    calls, borrow = [], borrowing.borrow
+
+    def spy(array):
+        tensor = borrow(array)
+        calls.append(tensor is not None)
+        return tensor
+
+    monkeypatch.setattr(borrowing, "borrow", spy)
+    return calls
+
+
+def test_arrays_of_any_layout_give_the_tensors_result(lent, tmp_path):
+    model = chain(SHAPE, layers.Conv2D(8, 3, activation="relu"), layers.Conv2D(4, 3))
+    converted = octet.quantize(model, noise(2, *SHAPE), fast=True)
+    converted.save(tmp_path / "model")
+    x = misaligned(noise(2, *SHAPE, seed=1))
+    read_only = x.copy()
+    read_only.flags.writeable = False
+    for q in (converted, octet.load(tmp_path / "model")):
+        lent.clear()
+        for array in (x, read_only, x[:, ::-1], np.asfortranarray(x)):
+            np.testing.assert_array_equal(q(array), q(tf.constant(array)))
+        assert lent == [True, False, False, False]
+
+    references, first = sys.getrefcount(x), q(x)
+    x *= 0.5
+    np.testing.assert_array_equal(first, q(read_only))
+    np.testing.assert_array_equal(q(x), q(tf.constant(x)))
+    assert sys.getrefcount(x) <= references + 1  # A pool thread may be about to let go.
+
+
+@pytest.mark.parametrize("other", [tf.identity, tf.sin])
+def test_an_input_that_a_stock_op_reads_or_that_is_returned_is_copied(lent, other):
+    model = chain(SHAPE, layers.Conv2D(8, 3, activation="relu"), layers.Conv2D(4, 3))
+    function = tf.function(lambda x: (model(x), other(x)))
+    x = misaligned(noise(1, *SHAPE))
+    expected = other(tf.constant(x))
+    _, result = octet.quantize(function, noise(2, *SHAPE), fast=True)(x)
+    x[...] = 0
+    np.testing.assert_array_equal(result, expected)
+    assert lent == []

@@ -16,7 +16,7 @@ load(
     "TENSORFLOW_FOLDERS",
 )
 
-TENSORFLOW = ["@org_tensorflow//tensorflow/core:" + name for name in ["framework", "lib", "protos_all_cc"]]
+TENSORFLOW = ["@org_tensorflow//tensorflow/core:" + name for name in ["core_cpu", "framework", "lib", "protos_all_cc"]]
 
 CUDA_SOURCES = glob(["tf_ops/%s/*.cu" % CUDA_FOLDER]) if NVCC else []
 

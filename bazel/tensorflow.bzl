@@ -36,7 +36,7 @@ def _installed_tensorflow(ctx):
     for name in ["include", "libtensorflow_cc.so.2", "libtensorflow_framework.so.2"]:
         ctx.symlink(lines[0] + "/" + name, name)
     ctx.file("BUILD", _BUILD % lines[1:])
-    core = [_ALIAS % (name, "framework") for name in ["framework", "lib", "protos_all_cc"]]
+    core = [_ALIAS % (name, "framework") for name in ["core_cpu", "framework", "lib", "protos_all_cc"]]
     ctx.file("tensorflow/core/BUILD", "".join(core))
     ctx.file("tensorflow/c/BUILD", _ALIAS % ("c_api", "runtime"))
 

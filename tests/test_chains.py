@@ -258,6 +258,29 @@ def test_concatenation_along_any_axis(axis):
     check(network, image(2, 40, 40, 8), chains=1)
 
 
+@pytest.mark.parametrize(
+    ("shape", "new"),
+    [
+        ((2, 40, 40, 8), (2, 40, 20, 16)),
+        ((2, 40, 40, 8), (-1, 80, 5, 16)),
+        ((3, 1, 2, 8), (3, -1, 1, 16)),
+        ((0, 4, 4, 8), (0, -1, 2, 16)),
+        ((0, 4, 4, 8), (-1, 4, 2, 16)),
+    ],
+)
+def test_reshaping(shape, new):
+    def network(x):
+        return conv(tf.reshape(block(quantize(x)), new), filter_of(3, 3, 16, 8))
+
+    check(network, image(*shape), chains=1)
+
+
+@pytest.mark.parametrize("new", [(5, -1), (-1, -1), (0, -1), (33,), (-2, -16)])
+def test_an_impossible_shape_is_refused(new):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"cannot reshape \[1,4,4,2\] to"):
+        executed(lambda x, new: tf.reshape(quantize(x), new), image(1, 4, 4, 2), np.int32(new))
+
+
 def test_chains_can_be_switched_off(monkeypatch):
     def ops(config=None):
         return executed(lambda x: block(quantize(x)), image(1, 9, 9, 8), config=config)[1]

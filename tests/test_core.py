@@ -57,6 +57,16 @@ def test_a_family_shares_no_code_with_the_others(native):
 
 
 @pytest.mark.extended
+def test_the_core_equals_the_reference_when_clang_compiles_it(tmp_path):
+    """TensorFlow Serving is built with clang. The flags are those that ship."""
+    clang = [shutil.which("clang++-19") or shutil.which("clang++")]
+    require(clang[0], "clang (Debian: clang-19)")
+    shipped = dict.fromkeys(BASELINE, ()) | sources(CONFIG["ISA_FOLDERS"][platform.machine()])
+    program = link(clang, compile_all(clang, TEST | shipped, tmp_path), tmp_path)
+    assert_covered(run(program, "200"), supported_isas(), PATHS)
+
+
+@pytest.mark.extended
 @on_x86
 def test_emulated_x86_families_equal_the_reference(native, tmp_path):
     require(Path("/usr/include/simde").is_dir(), "SIMDe (Debian: libsimde-dev)")

@@ -219,11 +219,13 @@ def test_conv_from_many_threads_with_different_filters():
         np.testing.assert_array_equal(y, sums)
 
 
-def range_with_a_code_for_zero(values):
-    """With oneDNN, QuantizeV2 counts steps from the minimum. They then start at a code too."""
-    step = np.ptp(values) / 254
-    low = np.floor(values.min() / step) * step
-    return low, low + 255 * step
+def quantize(values, dtype, mode):
+    """With oneDNN, MIN_FIRST counts steps from the minimum and not from 0. A minimum of a whole
+    number of steps gives the same codes either way."""
+    low, high = values.min(), values.max()
+    step = (high - low) / 255
+    shift = np.round(low / step) * step - low if mode == "MIN_FIRST" else 0
+    return tf.quantization.quantize(values, low + shift, high + shift, dtype, mode)
 
 
 @pytest.mark.parametrize(("mode", "dtype"), [("MIN_FIRST", tf.quint8), ("SCALED", tf.qint8)])
@@ -232,10 +234,8 @@ def test_pipeline_with_stock_ops_ends_within_two_steps(mode, dtype):
         rng = np.random.default_rng(seed)
         x = rng.uniform(-1, 3, [1, 8, 8, 3]).astype(np.float32)
         w = rng.uniform(-1, 1.2, [3, 3, 3, 4]).astype(np.float32)
-        qx, *x_range = tf.quantization.quantize(
-            x, *range_with_a_code_for_zero(x), tf.quint8, "MIN_FIRST"
-        )
-        qw, *w_range = tf.quantization.quantize(w, *range_with_a_code_for_zero(w), dtype, mode)
+        qx, *x_range = quantize(x, tf.quint8, "MIN_FIRST")
+        qw, *w_range = quantize(w, dtype, mode)
         nn = octet.Ops.create().nn
         y, low, high = nn.quantized_conv2d_and_relu(qx, qw, *x_range, *w_range, [1] * 4, "SAME")
         sums = {"input": y, "input_min": low, "input_max": high}

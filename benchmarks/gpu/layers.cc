@@ -1,5 +1,5 @@
 // What layers.py calls through ctypes: one ResNet layer, with bias, ReLU and perhaps a residual.
-#include "tf_ops/core/window.h"
+#include "tf_ops/core/base/window.h"
 #include "tf_ops/cuda/api.h"
 
 namespace octet::cuda {

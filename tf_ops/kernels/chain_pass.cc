@@ -135,9 +135,9 @@ class Grouping {
   void Study(Node* node) {
     Facts& facts = Of(node);
     facts.conditions = ConditionsOf(node);
-    const bool known = IsModelOp(node->type_string()) || node->type_string() == kConcat;
-    if (known && IsOnCpu(*node) && !node->attrs().Find("_scoped_allocator")) {
-      // A node with bad attributes stays as it is, and its own kernel says what is wrong.
+    if (HasReader(node->type_string()) && IsOnCpu(*node) &&
+        !node->attrs().Find("_scoped_allocator")) {
+      // A node that its reader refuses stays as it is, for its own kernel to run or refuse.
       facts.reader = Reader::Create(Detached(*node)).value_or(nullptr);
       facts.leads_to_member = facts.reader != nullptr;
     }

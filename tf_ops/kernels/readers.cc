@@ -4,7 +4,9 @@
 #include <map>
 #include <numeric>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "tensorflow/core/util/overflow.h"
 #include "tf_ops/kernels/model_inputs.h"
 
 namespace octet {
@@ -431,6 +433,45 @@ class ConcatReader : public Reader {
   }
 };
 
+// TensorFlow's Reshape of codes, as after the pooling of a squeeze-and-excite block. It copies.
+class ReshapeReader : public Reader {
+  absl::Status Init(const Attrs&) override {
+    if (output_type() == tensorflow::DT_UINT8 && input_types()[1] == tensorflow::DT_INT32) {
+      return absl::OkStatus();
+    }
+    return Invalid("a chain reshapes uint8, to a shape of int32");
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    const auto& [sizes, data] = inputs[1];
+    if (sizes.dims() > 1)
+      return Invalid("shape must be a vector, but has shape ", sizes.DebugString());
+    const auto* const given = static_cast<const int32_t*>(data);
+    const std::vector<int64_t> wanted(given, given + sizes.num_elements());
+    std::vector<int64_t> dims = wanted;
+    const TensorShape& x = inputs[0].shape;
+    if (const auto free = std::find(dims.begin(), dims.end(), -1); free != dims.end()) {
+      // As in TensorFlow, sizes of 0 on both sides cancel.
+      const bool cancel = std::count(dims.begin(), dims.end(), 0);
+      *free = 1;
+      int64_t rest = 1;
+      for (const int64_t size : x.dim_sizes()) {
+        if (size || !cancel) rest = tensorflow::MultiplyWithoutOverflow(rest, size);
+        if (rest < 0) break;
+      }
+      for (const int64_t size : dims) rest /= std::max<int64_t>(size, 1);
+      *free = rest;
+    }
+    const bool valid = TensorShape::BuildTensorShape(dims, &work->shape).ok();
+    if (!valid || work->shape.num_elements() != x.num_elements()) {
+      return Invalid("cannot reshape ", x.DebugString(), " to [", absl::StrJoin(wanted, ","), "]");
+    }
+    const int64_t channels = Channels(work->shape);
+    work->operation = ConcatOp{channels ? x.num_elements() / channels : 0, {channels}};
+    return absl::OkStatus();
+  }
+};
+
 template <class T>
 std::unique_ptr<Reader> Make() {
   return std::make_unique<T>();
@@ -452,13 +493,15 @@ const auto& Makers() {
       {"OctetGlobalAvgPool", Make<GlobalAvgPoolReader>},
       {"OctetLayerNorm", Make<LayerNormReader>},
       {"OctetAttention", Make<AttentionReader>},
-      {kConcat, Make<ConcatReader>}};
+      {"ConcatV2", Make<ConcatReader>},
+      {"Reshape", Make<ReshapeReader>}};
   return makers;
 }
 
 }  // namespace
 
-bool IsModelOp(const std::string& op) { return op != kConcat && Makers().count(op); }
+bool HasReader(const std::string& op) { return Makers().count(op); }
+bool IsModelOp(const std::string& op) { return absl::StartsWith(op, "Octet") && HasReader(op); }
 
 bool RegisterModelKernels(const char* device,
                           tensorflow::OpKernel* (*create)(OpKernelConstruction*)) {

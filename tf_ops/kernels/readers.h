@@ -11,8 +11,8 @@
 
 namespace octet {
 
-// The model ops have readers, and so has this stock op.
-constexpr char kConcat[] = "ConcatV2";
+// The model ops have readers, and so have the stock ops that move codes between them.
+bool HasReader(const std::string& op);
 bool IsModelOp(const std::string& op);
 
 // Registers one kernel for all model ops. The result is for a static variable.

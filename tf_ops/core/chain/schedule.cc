@@ -1,6 +1,6 @@
 // Fusing saves a tensor's trip through the outer caches and a meeting of the threads. It costs the
 // rows that cold threads compute again, and a pass over the weights for each strip. The prices
-// below are cycles on one core.
+// below are cycles on one core, fitted to whole models on two Zen 3 cores.
 #include "tf_ops/core/chain/schedule.h"
 
 #include <unistd.h>
@@ -27,16 +27,13 @@ double CacheBytes() {
 
 // To write a tensor and read it again.
 double Traffic(double bytes, int threads) {
-  constexpr double kOwnCache = 0.02, kOtherCore = 0.15, kSharedCache = 0.2, kMemory = 0.4;
-  constexpr double kSharedCacheBytes = 8 << 20;
-  if (bytes > kSharedCacheBytes) return bytes * kMemory;
-  if (bytes > threads * CacheBytes()) return bytes * kSharedCache;
-  return bytes * (threads > 1 ? kOtherCore : kOwnCache);
+  constexpr double kOwnCache = 0.02, kFartherAway = 0.8;  // for a byte
+  return bytes * (threads == 1 && bytes <= CacheBytes() ? kOwnCache : kFartherAway);
 }
 
 // The time until all threads have done `tiles` tiles of `cycles` in all, and have met.
 double Elapsed(double cycles, double tiles, int threads) {
-  constexpr double kMeeting = 3000, kStraggling = 0.25;  // of a tile
+  constexpr double kMeeting = 3000, kStraggling = 0.05;  // of a tile
   if (threads == 1) return cycles;
   return (std::ceil(tiles / threads) + kStraggling) * cycles / tiles + kMeeting;
 }
@@ -59,8 +56,8 @@ class Pricer {
   // Calls visit(first, time) for the segments that end with step `last`, back to step `earliest`.
   template <class Visit>
   void ForEachStart(int earliest, int last, int64_t strip_rows, Visit visit) {
-    constexpr double kPerBand = 400, kNearWeights = 0.02,
-                     kFarWeights = 0.06;  // those two for a byte
+    constexpr double kPerBand = 1500, kNearWeights = 0.02,
+                     kFarWeights = 0.15;  // those two for a byte
     const Chain::Tensor& out = Output(last);
     const double strips = DivideUp(out.rows, strip_rows), tiles = out.batch * strips;
     double cycles = Traffic(out.bytes(), threads_), cold_start = 0, buffers = 0, weights = 0;

@@ -21,7 +21,8 @@
 namespace octet {
 namespace {
 
-// Stops GCC from reordering an unrolled chain of adds until the tile spills.
+// Hides how a value was made. That stops GCC from reordering an unrolled chain of adds until the
+// tile spills.
 template <class T>
 OCTET_INLINE T InOrder(T sum) {
 #ifndef OCTET_SIMDE

@@ -129,7 +129,7 @@ class GpuModelKernel : public Kernel {
         [&](const AttentionOp& op) {
           return OnStream(context, cuda::OctetCudaAttend, op.Of(o), out_floats);
         },
-        [](const ConcatOp&) { return absl::InternalError("ConcatV2 is no model op"); }};
+        [](const ConcatOp&) { return absl::InternalError("no model op concatenates"); }};
     return std::visit(launch, operation);
   }
 

@@ -25,7 +25,9 @@ struct ByteDot {
     all = _mm512_inserti32x4(all, BitCast<__m128i>(taps[3]), 3);
     constexpr Unit kTranspose = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
     all = _mm512_permutexvar_epi32(_mm512_cvtepu8_epi32(BitCast<__m128i>(kTranspose)), all);
-    words[0] = BitCast<Int>(Vec::Shuffle(BitCast<Vec::Bytes>(all), Vec::Repeat(kTranspose)));
+    // clang 18 gets the result wrong if it may merge the two shuffles.
+    words[0] =
+        BitCast<Int>(Vec::Shuffle(BitCast<Vec::Bytes>(InOrder(all)), Vec::Repeat(kTranspose)));
   }
 };
 

@@ -35,6 +35,8 @@ def _load_tensorflow_quietly() -> None:
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).disabled = True
     warnings.filterwarnings("ignore", module="keras|tensorflow|PIL")
+    if sys.stderr is None:  # It was closed.
+        return
     # Where oneDNN is on, the libraries announce it as they load, whatever the log level.
     saved = os.dup(_STDERR)
     try:

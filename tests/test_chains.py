@@ -130,6 +130,27 @@ def test_a_layer_with_one_dead_input_stays_apart():
     np.testing.assert_array_equal(first, block(quantize(x)))
 
 
+def test_a_layer_does_not_wait_for_a_queue_that_it_fills():
+    def network(x):
+        queue, first = tf.queue.FIFOQueue(1, tf.uint8), block(quantize(x))
+        return conv(first, weights, residual=[queue.dequeue()]), queue.enqueue(first)
+
+    x, weights = image(1, 9, 9, 8), filter_of(1, 1, 8, 8)
+    (result, _), _ = executed(network, x, config=v1.ConfigProto(operation_timeout_in_ms=20000))
+    first = block(quantize(x))
+    np.testing.assert_array_equal(result, conv(first, weights, residual=[first]))
+
+
+def test_a_damaged_constant_is_an_error():
+    with tf.Graph().as_default() as graph:
+        block(quantize(v1.placeholder(tf.float32, name="x"), "entry"))
+    damaged = graph.as_graph_def()
+    next(node for node in damaged.node if node.name == "entry/step").attr["value"].tensor.dtype = 0
+    last = f"{damaged.node[-1].name}:0"
+    with pytest.raises(tf.errors.InvalidArgumentError, match="Cannot parse tensor"):
+        executed(lambda x: v1.import_graph_def(damaged, {"x": x}, [last]), image(1, 9, 9, 8))
+
+
 def test_a_loop_body_is_chained():
     def network(x, turns):
         body = lambda i, codes: (i + 1, block(codes))  # noqa: E731

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "tensorflow/core/common_runtime/optimization_registry.h"
 #include "tensorflow/core/graph/algorithm.h"
 #include "tensorflow/core/graph/node_builder.h"
@@ -26,6 +27,14 @@ bool IsOnCpu(const Node& node) {
   tensorflow::DeviceNameUtils::ParsedName device;
   return tensorflow::DeviceNameUtils::ParseFullName(node.assigned_device_name(), &device) &&
          device.type == tensorflow::DEVICE_CPU;
+}
+
+// Whether a node could wait for another without an edge between them, as a queue's reader does.
+bool MayWait(const Node& node) {
+  const std::string& op = node.type_string();
+  const bool immediate = node.IsArg() || op == "VarHandleOp" || op == "ResourceGather" ||
+                         absl::StrContains(op, "Variable");
+  return node.op_def().is_stateful() && !immediate;
 }
 
 // A node's definition, with blanks for its inputs. Those in `def()` may be out of date.
@@ -114,7 +123,7 @@ class Grouping {
       const Node* const from = edge->src();
       if (!IsForward(*edge)) continue;
       const Conditions* const more =
-          from->IsControlFlow() || from->IsRecv()
+          from->IsControlFlow() || MayWait(*from)
               ? &*known_.insert(Conditions{{from->id(), edge->src_output()}}).first
               : Of(from).conditions;
       if (!more || more == all || more->empty()) continue;
@@ -233,7 +242,8 @@ class Replacement {
     }
     if (inside_.count(from) || !seen_.insert(SourceOf(edge)).second) return absl::OkStatus();
     const tensorflow::TensorProto* value;
-    if (from->IsConstant() && TryGetNodeAttr(from->attrs(), "value", &value) && IsSmall(*value)) {
+    if (from->IsConstant() && TryGetNodeAttr(from->attrs(), "value", &value) &&
+        value->dtype() == from->output_type(0) && IsSmall(*value)) {
       constant_sources_.push_back(SourceOf(edge));
       if (!constants_.emplace_back().FromProto(*value)) return Invalid(from->name(), " is damaged");
       return AddControlInputs(*from);

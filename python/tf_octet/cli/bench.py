@@ -39,7 +39,6 @@ def run(args: argparse.Namespace) -> Result:
     threads = args.threads or len(os.sched_getaffinity(0))
     if args.threads:
         tf.config.threading.set_intra_op_parallelism_threads(threads)
-        tf.config.threading.set_inter_op_parallelism_threads(1)
     with tf.device("CPU"):
         model, data = data_files.open_with_data(args.model, args, limit=1)
         inputs = _inputs(model, data, args)

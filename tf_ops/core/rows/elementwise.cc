@@ -289,6 +289,10 @@ std::unique_ptr<Layer> Prepare(const ConcatOp& op, const Target&) {
   const auto compute = [parts = op.row_bytes, width](int64_t first, int64_t rows,
                                                      const Operands& operands) {
     uint8_t* to = static_cast<uint8_t*>(operands.out) + first * width;
+    if (parts.size() == 1) {
+      std::copy_n(operands.get<uint8_t>(kX) + first * width, rows * width, to);
+      return;
+    }
     for (int64_t row = first; row < first + rows; ++row) {
       for (size_t i = 0; i < parts.size(); ++i) {
         to = std::copy_n(operands.get<uint8_t>(i) + row * parts[i], parts[i], to);

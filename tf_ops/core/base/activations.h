@@ -29,11 +29,25 @@ OCTET_INLINE To BitCast(From from) {
   return to;
 }
 
-// Keeps a NaN.
+// These keep a NaN.
+template <class F>
+OCTET_INLINE F AtLeast(F v, F low) {
+  return v < low ? low : v;
+}
+
+template <class F>
+OCTET_INLINE F AtMost(F v, F high) {
+  return high < v ? high : v;
+}
+
 template <class F>
 OCTET_INLINE F Clamp(F v, F low, F high) {
-  v = v < low ? low : v;
-  return high < v ? high : v;
+  return AtMost(AtLeast(v, low), high);
+}
+
+template <class F>
+OCTET_INLINE F Leak(F v, float alpha) {
+  return v > F{} ? v : v * alpha;
 }
 
 constexpr float kLog2E = 1.44269504f;
@@ -69,8 +83,7 @@ OCTET_INLINE F HardSigmoid(F v) {
 // An odd polynomial whose sigmoid is the normal distribution function.
 template <class F>
 OCTET_INLINE F NormalLogit(F v) {
-  const F square = v * v, limit = F{} + 25.0f;
-  const F s = limit < square ? limit : square;
+  const F s = AtMost(v * v, F{} + 25.0f);
   return (((s * -2.45236915e-5f - 4.24857833e-4f) * s + 0.0732115433f) * s + 1.5955447f) * v;
 }
 
@@ -80,7 +93,7 @@ OCTET_INLINE F Activate(Activation activation, float alpha, F v) {
     case Activation::kNone:
       break;
     case Activation::kLeakyRelu:
-      return v > F{} ? v : v * alpha;
+      return Leak(v, alpha);
     case Activation::kHardSwish:
       return v * HardSigmoid(v);
     case Activation::kHardSigmoid:

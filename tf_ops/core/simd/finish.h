@@ -3,7 +3,7 @@
 #define TF_OPS_CORE_SIMD_FINISH_H_
 
 #include "tf_ops/core/base/memory.h"
-#include "tf_ops/core/simd/vector.h"
+#include "tf_ops/core/simd/bundle.h"
 
 namespace octet {
 namespace {
@@ -48,7 +48,7 @@ OCTET_INLINE void LoadParameter(bool used, const PerChannel& values, int64_t cha
 }
 
 // The commonest epilogues get loops of their own, free of tests.
-enum class Form { kCodes, kCodesWithResidualCodes, kAny };
+enum class Form { kCodes, kCodesWithResidualCodes, kLinear, kActivated };
 
 template <class V, class = void>
 constexpr bool kPacksWholeVectors = false;
@@ -100,42 +100,48 @@ template <class V, Type kSource, Form kForm, class Count>
 void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count count) {
   using Float = typename V::Float;
   constexpr int kParts = V::kParts;
-  constexpr bool kAny = kForm == Form::kAny;
+  constexpr bool kAny = kForm == Form::kLinear || kForm == Form::kActivated;
   // Copies, since a store of codes could alias anything behind a pointer.
   const Block b = block;
   const bool has_residual = kAny ? b.residual != nullptr : kForm == Form::kCodesWithResidualCodes;
   const Type residual_type = kAny ? epilogue.residual.type : Type::kUint8;
-  const Activation activation = kAny ? epilogue.activation : Activation::kNone;
-  const bool activates = activation != Activation::kNone;
+  [[maybe_unused]] const Activation activation = epilogue.activation;
   const bool writes_codes = !kAny || epilogue.type == Type::kUint8;
   const int zero_point = epilogue.zero_point, residual_zero_point = epilogue.residual.zero_point;
-  const float alpha = epilogue.alpha;
+  [[maybe_unused]] const float alpha = epilogue.alpha;
 
   Float scale[kParts], bias[kParts], residual_scale[kParts], activation_scale[kParts];
   LoadParameter<V>(true, epilogue.scale, b.channel + c, count, scale);
   LoadParameter<V>(true, epilogue.bias, b.channel + c, count, bias);
   LoadParameter<V>(has_residual, epilogue.residual_scale, b.channel + c, count, residual_scale);
-  LoadParameter<V>(activates, epilogue.activation_scale, b.channel + c, count, activation_scale);
+  LoadParameter<V>(kForm == Form::kActivated, epilogue.activation_scale, b.channel + c, count,
+                   activation_scale);
   // The type's own limits are whole numbers, so they can be applied before rounding.
   const auto bound = [&](float value) {
     return Splat<Float>(writes_codes ? Clamp<float>(value, -zero_point, 255 - zero_point) : value);
   };
   const Float low = bound(epilogue.min), high = bound(epilogue.max);
 
-  _Pragma("GCC unroll 2") for (int64_t row = 0, from = c, at = c; row < b.rows;
-                               ++row, from += b.source_stride, at += b.stride) {
-    Float v[kParts], r[kParts] = {};
-    LoadFloats<V>(kSource, b.source.data, from, b.source.zero_point, count, v);
-    if (has_residual) LoadFloats<V>(residual_type, b.residual, at, residual_zero_point, count, r);
+  const auto begin_row = [&](int64_t row, Float * v) __attribute__((always_inline)) {
+    Float r[kParts] = {};
+    LoadFloats<V>(kSource, b.source.data, c + row * b.source_stride, b.source.zero_point, count, v);
+    if (has_residual) {
+      LoadFloats<V>(residual_type, b.residual, c + row * b.stride, residual_zero_point, count, r);
+    }
+    OCTET_UNROLL
+    for (int p = 0; p < kParts; ++p) {
+      if (p * V::kLanes >= count) break;
+      v[p] = v[p] * scale[p] + bias[p];
+      if (has_residual) v[p] = v[p] + r[p] * residual_scale[p];
+    }
+  };
+  const auto end_row = [&](int64_t row, Float * v) __attribute__((always_inline)) {
+    const int64_t at = c + row * b.stride;
     OCTET_UNROLL
     for (int p = 0; p < kParts; ++p) {
       const int first = p * V::kLanes;
       if (first >= count) break;
-      v[p] = v[p] * scale[p] + bias[p];
-      if (has_residual) v[p] = v[p] + r[p] * residual_scale[p];
-      if (activates) {
-        v[p] = Activate<Float, typename V::Uint>(activation, alpha, v[p]) * activation_scale[p];
-      }
+      if constexpr (kForm == Form::kActivated) v[p] = v[p] * activation_scale[p];
       if (writes_codes) {
         v[p] = Min(Max(v[p], low), high);
       } else {
@@ -145,13 +151,33 @@ void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count c
     }
     if (writes_codes)
       StoreFirst(static_cast<uint8_t*>(b.out) + at, V::Narrow(v, zero_point), count);
+  };
+
+  if constexpr (kForm == Form::kActivated) {
+    // The last row stands in for any that a bundle lacks.
+    constexpr int kRows = kBundled / kParts;
+    for (int64_t row = 0; row < b.rows; row += kRows) {
+      Bundle<Float> v;
+      OCTET_UNROLL
+      for (int r = 0; r < kRows; ++r) begin_row(Min(row + r, b.rows - 1), v.part + r * kParts);
+      v = Activate<Bundle<Float>, Bundle<typename V::Uint>>(activation, alpha, v);
+      OCTET_UNROLL
+      for (int r = 0; r < kRows; ++r) end_row(Min(row + r, b.rows - 1), v.part + r * kParts);
+    }
+  } else {
+    _Pragma("GCC unroll 2") for (int64_t row = 0; row < b.rows; ++row) {
+      Float v[kParts];
+      begin_row(row, v);
+      end_row(row, v);
+    }
   }
 }
 
 template <class V, Type kSource, Form kForm>
 void Finish(const Epilogue& e, const Block& b) {
   int64_t done = 0;
-  if constexpr (kSource == Type::kInt32 && kForm != Form::kAny && kPacksWholeVectors<V>) {
+  if constexpr (kSource == Type::kInt32 && kForm <= Form::kCodesWithResidualCodes &&
+                kPacksWholeVectors<V>) {
     for (; done + V::kBytes <= b.channels; done += V::kBytes) {
       FinishVector<V, kForm == Form::kCodesWithResidualCodes>(e, b, done);
     }
@@ -169,12 +195,13 @@ inline void CopySums(const Epilogue&, const Block& b) {
 
 template <class V, Type kSource>
 Finisher FinisherFrom(const Epilogue& e, bool has_residual) {
-  const bool plain = e.type == Type::kUint8 && e.activation == Activation::kNone;
+  if (e.activation != Activation::kNone) return Finish<V, kSource, Form::kActivated>;
+  const bool plain = e.type == Type::kUint8;
   if (plain && !has_residual) return Finish<V, kSource, Form::kCodes>;
   if (plain && e.residual.type == Type::kUint8) {
     return Finish<V, kSource, Form::kCodesWithResidualCodes>;
   }
-  return Finish<V, kSource, Form::kAny>;
+  return Finish<V, kSource, Form::kLinear>;
 }
 
 template <class V>

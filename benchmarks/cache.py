@@ -1,7 +1,6 @@
 """Keeps float models, converted models and their outputs, so that a rerun only has to time them."""
 
 import json
-import os
 import resource
 import shutil
 import time
@@ -16,7 +15,7 @@ from benchmarks.inputs import Inputs, batches, count
 from benchmarks.isolation import run_step
 from benchmarks.models import MODELS
 from benchmarks.photos import Floats
-from benchmarks.runtimes import FLOAT, OURS, RUNTIMES
+from benchmarks.runtimes import FLOAT, OURS, RUNTIMES, cores
 from benchmarks.texts import Text
 
 
@@ -41,13 +40,15 @@ class Cache:
         return self.folder / "log.txt"
 
     def converted(self, runtime: str) -> Path:
-        return self.folder / runtime / "files"
+        return self.folder / (RUNTIMES[runtime].files_of or runtime) / "files"
 
     def forget(self, runtime: str) -> None:
         shutil.rmtree(self.folder / runtime, ignore_errors=True)
 
     def conversion(self, runtime: str) -> dict[str, float]:
         """Converts the model unless that was done before, and returns what it cost."""
+        if owner := RUNTIMES[runtime].files_of:
+            return self.conversion(owner)
         self._ensure_source()
         marker = self.folder / runtime / "conversion.json"
         if not marker.exists():
@@ -98,6 +99,7 @@ class Cache:
         file = self.folder / runtime / "logits.npy"
         if not file.exists():
             title = f"{self.model}: validating, {runtime}"
+            file.parent.mkdir(exist_ok=True)
             np.save(file, run_step(title, self.log, self._validate, runtime))
         logits: Floats = np.load(file)
         return logits
@@ -130,8 +132,7 @@ class Cache:
     def _validate(self, runtime: str) -> Any:
         inputs = self.inputs(self.validation)
         parts = batches(inputs, 1 if RUNTIMES[runtime].mixes_rows else self.validation_batch)
-        threads = len(os.sched_getaffinity(0))
-        predict = RUNTIMES[runtime].load(self.converted(runtime), threads, parts[0])
+        predict = RUNTIMES[runtime].load(self.converted(runtime), cores(), parts[0])
         return np.concatenate([predict(part) for part in parts])[: count(inputs)]
 
 

@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from benchmarks import machine
 from benchmarks.cache import Cache
 from benchmarks.isolation import StepError
 from benchmarks.models import APPLICATIONS, MODELS, TRAINED
 from benchmarks.photos import list_photos
-from benchmarks.runtimes import FLOAT, OURS
-from benchmarks.timing import latencies
+from benchmarks.runtimes import FLOAT, OURS, cores
+from benchmarks.timing import Setting, latencies
 
 # One model on one runtime: its conversion's costs, its accuracy, and "ms" by setting.
 Row = dict[str, Any]
@@ -36,14 +37,16 @@ def make_parser(
     add = parser.add_argument
     add("photos", type=Path, help="a folder with calibration/ and validation/ inside")
     add("--models", nargs="+", choices=choices, default=models, metavar="MODEL", help="%(choices)s")
-    add("--threads", nargs="+", type=positive, default=[2], help="default: 2")
+    add("--threads", nargs="+", type=positive, default=[cores()], help="default: one for each core")
     add("--batch", nargs="+", type=positive, default=[1], help="default: %(default)s")
-    add("--rounds", type=positive, default=5, help="turns for each runtime (default: 5)")
+    add("--concurrent", action="store_true", help="also time a caller for each core, at batch 1")
+    add("--rounds", type=positive, default=15, help="turns for each runtime (default: 15)")
     add("--cache", type=Path, default=Path("build", cache), help="default: %(default)s")
     add("--reconvert", action="store_true", help="convert with tf-octet again")
     add("--no-accuracy", action="store_true", help="skip validation")
     add("--no-timing", action="store_true", help="only convert and validate")
     add("--json", type=Path, metavar="FILE", help="also write every figure to FILE")
+    add("--cpu", help="the CPU's name in that file (default: what Linux calls it)")
     return parser
 
 
@@ -53,11 +56,11 @@ class Run:
     def __init__(self, args: argparse.Namespace, runtimes: Sequence[str]) -> None:
         self.args = args
         self.runtimes = list(dict.fromkeys(runtimes))
-        self.settings = {
-            f"batch {batch}, threads {threads}": (threads, batch)
-            for batch, threads in itertools.product(args.batch, args.threads)
-            if not args.no_timing
-        }
+        # Fewer threads are timed at the first batch size only.
+        settings = [Setting(args.batch[0], threads) for threads in args.threads]
+        settings += [Setting(batch, max(args.threads)) for batch in args.batch[1:]]
+        settings += [Setting(1, cores(), concurrent=True)] * args.concurrent
+        self.settings = {} if args.no_timing else {str(setting): setting for setting in settings}
         self.rows: dict[str, dict[str, Row]] = {}
         self.failures: list[str] = []
 
@@ -89,7 +92,12 @@ class Run:
     def finish(self) -> int:
         """Writes the JSON file, lists the failures and returns the exit status."""
         if self.args.json:
-            result = {"models": self.rows, "failures": self.failures}
+            result = {
+                "machine": machine.describe(self.args.cpu),
+                "models": self.rows,
+                "failures": self.failures,
+            }
+            self.args.json.parent.mkdir(parents=True, exist_ok=True)
             self.args.json.write_text(json.dumps(result, indent=2) + "\n")
         for failure in self.failures:
             print(f"error: {failure}", file=sys.stderr)
@@ -105,9 +113,9 @@ class Run:
 
     def _time(self, cache: Cache, setting: str) -> None:
         if rows := self.rows.get(cache.model):
-            times = latencies(cache, list(rows), *self.settings[setting], self.args.rounds)
+            times = latencies(cache, list(rows), self.settings[setting], self.args.rounds)
             for runtime, ms in times.items():
-                rows[runtime]["ms"][setting] = ms
+                rows[runtime]["ms"][setting] = round(ms, 3)
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ import statistics
 import sys
 
 from benchmarks.harness import Row, Run, make_parser
-from benchmarks.runtimes import CONVOLUTION_PEERS, FLOAT, OURS, PEERS, RUNTIMES
+from benchmarks.runtimes import CONVOLUTION_PEERS, FLOAT, OURS, PEERS, RUNTIMES, SIGNATURE
 from benchmarks.tables import cell, print_table
 
 _CALIBRATION_PHOTOS = 100
@@ -59,8 +59,8 @@ def main() -> int:
     parser.add_argument(
         "--runtimes",
         nargs="+",
-        choices=[FLOAT, "octet", "octet-fast", *CONVOLUTION_PEERS],
-        default=[FLOAT, "octet", *CONVOLUTION_PEERS],
+        choices=[FLOAT, "octet", SIGNATURE, "octet-fast", *CONVOLUTION_PEERS],
+        default=[FLOAT, "octet", SIGNATURE, *CONVOLUTION_PEERS],
         help="default: all but octet-fast",
     )
     args = parser.parse_args()

@@ -1,5 +1,6 @@
 """How each runtime converts and runs a model. A runtime is imported only when it is used."""
 
+import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,13 +26,22 @@ class Runtime:
     load: Callable[[Path, int, Any], Predict]
     # Whether a row's result depends on the rest of its batch.
     mixes_rows: bool = False
+    # Like `load`, but gives a function for each of that many concurrent callers. Without this,
+    # they share the result of `load`.
+    load_for_throughput: Callable[[Path, int, Any], list[Predict]] | None = None
+    # Another runtime whose converted files this one runs.
+    files_of: str | None = None
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
 
 
 def _limit_tensorflow(threads: int) -> None:
     import tensorflow as tf
 
-    tf.config.threading.set_intra_op_parallelism_threads(threads)
-    tf.config.threading.set_inter_op_parallelism_threads(1)
+    if threads != cores():  # Otherwise TensorFlow keeps its defaults.
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
 
 
 def _traced(model: Any, inputs: Inputs) -> Any:
@@ -94,6 +104,24 @@ def _load_octet(folder: Path, threads: int, batch: Inputs) -> Predict:
     return lambda x: model(x).numpy()
 
 
+def _load_signature(folder: Path, threads: int, batch: Inputs) -> Predict:
+    _limit_tensorflow(threads)
+    import tensorflow as tf
+
+    import tf_octet  # noqa: F401  (registers the ops)
+
+    loaded = tf.saved_model.load(str(folder / "model"))
+
+    signature = loaded.signatures["serving_default"]
+    names = list(signature.structured_input_signature[1])
+
+    def predict(x: Inputs, _holds_the_weights: Any = loaded) -> Any:
+        [y] = signature(**(x if isinstance(x, dict) else dict.fromkeys(names, x))).values()
+        return y.numpy()
+
+    return predict
+
+
 def _convert_openvino(model: Any, photos: Floats, folder: Path) -> None:
     import nncf
     import openvino as ov
@@ -128,7 +156,7 @@ def _convert_openvino_transformer(
         ov.save_model(quantized, folder / "model.xml", compress_to_fp16=False)
 
 
-def _load_openvino(folder: Path, threads: int, batch: Inputs) -> Predict:
+def _compile_openvino(folder: Path, threads: int, batch: Inputs, hint: str) -> Any:
     import openvino as ov
 
     core = ov.Core()
@@ -137,9 +165,22 @@ def _load_openvino(folder: Path, threads: int, batch: Inputs) -> Predict:
     if len(arrays) == 1:  # The TensorFlow reader names the input as it likes.
         model.input().get_tensor().add_names(set(arrays))
     model.reshape({name: list(array.shape) for name, array in arrays.items()})
-    options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
-    request = core.compile_model(model, "CPU", options).create_infer_request()
+    options = {"PERFORMANCE_HINT": hint, "INFERENCE_NUM_THREADS": threads}
+    return core.compile_model(model, "CPU", options)
+
+
+def _openvino_request(compiled: Any) -> Predict:
+    request = compiled.create_infer_request()
     return lambda x: request.infer(named(x), share_inputs=True)[0]
+
+
+def _load_openvino(folder: Path, threads: int, batch: Inputs) -> Predict:
+    return _openvino_request(_compile_openvino(folder, threads, batch, "LATENCY"))
+
+
+def _openvino_streams(folder: Path, callers: int, batch: Inputs) -> list[Predict]:
+    compiled = _compile_openvino(folder, callers, batch, "THROUGHPUT")
+    return [_openvino_request(compiled) for _ in range(callers)]
 
 
 def _convert_onnxruntime(model: Any, photos: Floats, folder: Path) -> None:
@@ -196,6 +237,10 @@ def _load_onnxruntime(folder: Path, threads: int, batch: Inputs) -> Predict:
     return lambda x: session.run(None, named(x))[0]
 
 
+def _onnxruntime_without_pool(folder: Path, callers: int, batch: Inputs) -> list[Predict]:
+    return [_load_onnxruntime(folder, 1, batch)] * callers
+
+
 def _convert_litert(model: Any, photos: Floats, folder: Path) -> None:
     import tensorflow as tf
 
@@ -225,19 +270,36 @@ def _load_litert(folder: Path, threads: int, batch: Floats) -> Predict:
     return predict
 
 
+def _litert_for_each(folder: Path, callers: int, batch: Floats) -> list[Predict]:
+    return [_load_litert(folder, 1, batch) for _ in range(callers)]
+
+
+_onnxruntime = partial(
+    Runtime, load=_load_onnxruntime, load_for_throughput=_onnxruntime_without_pool
+)
+_openvino = partial(Runtime, load=_load_openvino, load_for_throughput=_openvino_streams)
+
+
 def _onnxruntime_dynamic(title: str, *, fused: bool, reduced: bool) -> Runtime:
     convert = partial(_convert_onnxruntime_dynamic, fused=fused, reduced=reduced)
-    return Runtime(title, convert, _load_onnxruntime, mixes_rows=True)
+    return _onnxruntime(title, convert, mixes_rows=True)
 
 
 def _openvino_transformer(title: str, *, overflow_fix: bool) -> Runtime:
     convert = partial(_convert_openvino_transformer, overflow_fix=overflow_fix)
-    return Runtime(title, convert, _load_openvino)
+    return _openvino(title, convert)
 
 
 FLOAT = "float"
+SIGNATURE = "octet-signature"
 OURS = {
     "octet": Runtime("tf-octet", partial(_convert_octet, fast=False), _load_octet),
+    SIGNATURE: Runtime(
+        "tf-octet, signature",
+        partial(_convert_octet, fast=False),
+        _load_signature,
+        files_of="octet",
+    ),
     "octet-fast": Runtime("tf-octet, fast mode", partial(_convert_octet, fast=True), _load_octet),
     "octet-portable": Runtime(
         "tf-octet, portable", partial(_convert_octet, fast=False, portable=True), _load_octet
@@ -245,9 +307,11 @@ OURS = {
     "octet-no-data": Runtime("tf-octet, no data", _convert_octet_without_data, _load_octet),
 }
 CONVOLUTION_PEERS = {
-    "openvino": Runtime("OpenVINO + NNCF", _convert_openvino, _load_openvino),
-    "onnxruntime": Runtime("ONNX Runtime", _convert_onnxruntime, _load_onnxruntime),
-    "litert": Runtime("LiteRT", _convert_litert, _load_litert),
+    "openvino": _openvino("OpenVINO + NNCF", _convert_openvino),
+    "onnxruntime": _onnxruntime("ONNX Runtime", _convert_onnxruntime),
+    "litert": Runtime(
+        "LiteRT", _convert_litert, _load_litert, load_for_throughput=_litert_for_each
+    ),
 }
 TRANSFORMER_PEERS = {
     "openvino-transformer": _openvino_transformer("OpenVINO + NNCF", overflow_fix=False),

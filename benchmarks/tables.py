@@ -10,5 +10,9 @@ def cell(value: float | None, form: str, unit: float = 1) -> str:
     return "" if value is None else format(value / unit, form)
 
 
+def table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return str(tabulate(rows, headers, tablefmt="github", disable_numparse=True))
+
+
 def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    print(tabulate(rows, headers, tablefmt="github", disable_numparse=True), end="\n\n")
+    print(table(headers, rows), end="\n\n")

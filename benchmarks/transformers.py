@@ -9,7 +9,7 @@ from benchmarks.harness import Run, make_parser
 from benchmarks.models import TRANSFORMERS
 from benchmarks.peers import print_ratios
 from benchmarks.photos import list_photos
-from benchmarks.runtimes import FLOAT, OURS, RUNTIMES, TRANSFORMER_PEERS
+from benchmarks.runtimes import FLOAT, OURS, RUNTIMES, SIGNATURE, TRANSFORMER_PEERS
 from benchmarks.tables import cell, print_table
 
 _CALIBRATION = 100
@@ -62,7 +62,7 @@ def main() -> int:
         "--runtimes",
         nargs="+",
         choices=[FLOAT, *OURS, *TRANSFORMER_PEERS],
-        default=[FLOAT, "octet", "octet-no-data", *TRANSFORMER_PEERS],
+        default=[FLOAT, "octet", SIGNATURE, "octet-no-data", *TRANSFORMER_PEERS],
         help="default: all but octet-fast",
     )
     parser.set_defaults(batch=[1, 16])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from benchmarks import publish, results
 from benchmarks.cache import Cache, TextCache
 from benchmarks.inputs import batches
 from benchmarks.isolation import StepError, run_step
@@ -18,6 +19,20 @@ def test_only_peers_count_as_the_fastest():
     rows = {name: {"ms": {"setting": ms}} for name, ms in times.items()}
     assert speed_against_peers(rows, "octet", "setting") == 1.25
     assert speed_against_peers({"octet": rows["octet"]}, "octet", "setting") is None
+
+
+def test_the_speed_tables_are_those_of_the_recorded_results():
+    page = publish.PAGE.read_text()
+    assert publish.with_tables(page, results.read()) == page
+    assert publish.with_tables(page, []) != page
+
+
+def test_a_table_has_each_peers_fastest_form_and_both_ratios():
+    times = {"octet": 4, "octet-signature": 5, "onnxruntime-plain": 9, "onnxruntime-dynamic": 6}
+    rows = {name: {"ms": {"batch 1": ms}} for name, ms in times.items()}
+    machine = {"cpu": "CPU", "cores": 2, "instructions": ["avx2"], "versions": {}}
+    page = publish.with_tables(publish.PAGE.read_text(), [results.Results(machine, {"Net": rows})])
+    assert "|batch1|Net|4.0|5.0||6.0|||1.50|1.20|" in page.replace(" ", "")
 
 
 def test_accuracy_comes_from_cached_logits_of_the_same_photos(tmp_path):

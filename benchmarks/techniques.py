@@ -15,12 +15,12 @@ from benchmarks.models import TRAINED
 from benchmarks.photos import Floats, list_photos
 from benchmarks.runtimes import FLOAT
 from benchmarks.tables import print_table
-from tf_octet.calibration.fidelity import Sqnr
-from tf_octet.conversion.prepare import prepare
-from tf_octet.graph import export
-from tf_octet.graph.ir import Graph
-from tf_octet.passes.choose import FAST, FULL, Planner
-from tf_octet.passes.lower import lower
+from tf_octet.backend.lower import lower
+from tf_octet.evaluate.fidelity import Sqnr
+from tf_octet.ir import execute
+from tf_octet.ir.graph import Graph
+from tf_octet.plan.choose import FAST, FULL, Planner
+from tf_octet.rewrite.prepare import prepare
 
 # Each row switches on one more field of `Effort`, so the last is the default conversion.
 _TECHNIQUES = {
@@ -55,7 +55,7 @@ def _measure(cache: Cache, every: int) -> dict[str, str]:
     model = keras.saving.load_model(cache.folder / "model.keras", compile=False)
     cells = {}
     for row, graph in _conversions(model, cache.inputs(cache.calibration)):
-        function, starts = export.as_function(graph), range(0, len(photos), _BATCH)
+        function, starts = execute.as_function(graph), range(0, len(photos), _BATCH)
         logits = np.concatenate([function(photos[i : i + _BATCH])[0] for i in starts])
         sqnr = Sqnr()
         sqnr.add(expected, logits)

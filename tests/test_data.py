@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tf_octet.calibration.data import batches, peek
+from tf_octet.frontend.data import batches, peek
 
 X = np.random.default_rng(0).normal(size=(10, 4, 3)).astype(np.float32)
 Y = np.arange(10)

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import tf_octet as octet
-from tf_octet.model import module
+from tf_octet.backend import module
 
 ROOT = Path(__file__).parents[1]
 X = np.random.default_rng(0).normal(size=(41, 8, 8, 3)).astype(np.float32)

@@ -8,7 +8,7 @@ from stock_oracles import CASE_MAKERS
 from tensorflow.python.framework import kernels
 
 import tf_octet as octet
-from tf_octet.model import module
+from tf_octet.backend import module
 from tf_octet.ops import library
 
 raw = library.load()

@@ -7,10 +7,10 @@ from tf_octet.ops import library as _library
 _library.load()
 
 from tf_octet import layers, raw_ops
-from tf_octet.conversion.quantize import quantize
 from tf_octet.model.quantized import load
 from tf_octet.ops import Ops, Scope, operator
 from tf_octet.ops.library import isa, library_path
+from tf_octet.quantize import quantize
 from tf_octet.stock_graphs import replace_stock_ops
 
 __all__ = [

@@ -17,7 +17,8 @@ from keras import layers as L
 from tensorflow.core.protobuf import saved_model_pb2
 
 import tf_octet as octet
-from tf_octet.model import folder, module
+from tf_octet.backend import module
+from tf_octet.model import folder
 from tf_octet.ops import Epilogue
 
 SAVED = Path(__file__).with_name("saved")

@@ -6,10 +6,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.conversion.prepare import prepare
-from tf_octet.graph import export
-from tf_octet.passes import choose
-from tf_octet.passes.lower import lower
+from tf_octet.backend.lower import lower
+from tf_octet.ir import execute
+from tf_octet.plan import choose
+from tf_octet.rewrite.prepare import prepare
 
 # For tests that count the ops on codes, which per-row scales would do without.
 FIXED_SCALES = dataclasses.replace(choose.FAST, row_scales=False)
@@ -64,10 +64,10 @@ class Converted:
     lowered: object
 
     def __call__(self, *inputs):
-        return export.run(self.lowered, inputs)
+        return execute.run(self.lowered, inputs)
 
     def simplified(self, *inputs):
-        return export.run(self.graph, inputs)
+        return execute.run(self.graph, inputs)
 
     def count(self, kind):
         """How many nodes of a kind the int8 graph has. A model op counts as its float node."""

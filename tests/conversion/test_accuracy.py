@@ -12,7 +12,7 @@ import tensorflow as tf
 from converting import chain, convert, functional, noise, sqnr
 from keras import layers
 
-from tf_octet.passes.choose import FAST, FULL
+from tf_octet.plan.choose import FAST, FULL
 
 BOTH_MODES = pytest.mark.parametrize("effort", [FAST, FULL], ids=["fast", "full"])
 

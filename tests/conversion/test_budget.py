@@ -5,7 +5,7 @@ from converting import sqnr
 from hard_layer import DATA, model_with_hard_layer
 
 import tf_octet as octet
-from tf_octet.passes.budget import _fewest
+from tf_octet.plan.budget import _fewest
 
 
 @pytest.fixture(scope="module")

@@ -7,15 +7,15 @@ import pytest
 import tensorflow as tf
 from converting import noise
 
-from tf_octet.calibration import samples
-from tf_octet.calibration.fidelity import Sqnr
-from tf_octet.calibration.gradients import send_back
-from tf_octet.calibration.moments import LayerInputs
-from tf_octet.calibration.peaks import ROWS, Peaks, outlier_row
-from tf_octet.calibration.sensitivity import probes
-from tf_octet.conversion.prepare import prepare
-from tf_octet.graph.ir import Graph, Tensor
-from tf_octet.graph.nodes import Activation, Conv, Depthwise, MatMul, Window
+from tf_octet.calibrate import samples
+from tf_octet.calibrate.gradients import send_back
+from tf_octet.calibrate.moments import LayerInputs
+from tf_octet.calibrate.peaks import ROWS, Peaks, outlier_row
+from tf_octet.calibrate.sensitivity import probes
+from tf_octet.evaluate.fidelity import Sqnr
+from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.operators.nodes import Activation, Conv, Depthwise, MatMul, Window
+from tf_octet.rewrite.prepare import prepare
 
 
 def layer(kind, shape, **fields):

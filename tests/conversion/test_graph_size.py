@@ -6,8 +6,8 @@ import tensorflow as tf
 from converting import noise, sqnr
 
 import tf_octet as octet
-from tf_octet.conversion import graph_size
-from tf_octet.model import module
+from tf_octet.backend import module
+from tf_octet.frontend import graph_size
 
 LIMIT = 100_000
 IDS = np.arange(16, dtype=np.int32)

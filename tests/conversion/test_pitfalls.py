@@ -7,7 +7,7 @@ from converting import chain, convert, functional, noise, sqnr
 from keras import layers as L
 from keras import ops
 
-from tf_octet.passes.choose import FULL
+from tf_octet.plan.choose import FULL
 
 X = noise(32, 8, 8, 8)
 

@@ -11,8 +11,8 @@ from converting import functional, noise, seeded, sqnr
 
 import tf_octet as octet
 from tf_octet import cli
-from tf_octet.graph.stock import decode_attr
-from tf_octet.model import module, portable, stock_forms
+from tf_octet.backend import module, portable, stock_forms
+from tf_octet.ir.stock import decode_attr
 from tf_octet.ops import Epilogue, library
 
 L = keras.layers

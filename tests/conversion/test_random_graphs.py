@@ -8,18 +8,18 @@ import tensorflow as tf
 from converting import convert, sqnr
 from random_graphs import random_graph
 
-from tf_octet.graph import export
-from tf_octet.passes.lower import lower
+from tf_octet.backend.lower import lower
+from tf_octet.ir import execute
 
 
 def worst_node(q, x):
     """The lowest SQNR of any one node, given the inputs that it gets in the int8 model."""
     tensors = [tensor for node in q.graph.nodes for tensor in node.outputs]
-    values = dict(zip(tensors, export.run(lower(q.graph, q.plan, tensors), [x]), strict=True))
+    values = dict(zip(tensors, execute.run(lower(q.graph, q.plan, tensors), [x]), strict=True))
     values[q.graph.inputs[0]] = tf.constant(x)
     ratios = []
     for node in q.plan.placement.int8:
-        inputs = [values[t] if t in values else export.known_value(t) for t in node.inputs]
+        inputs = [values[t] if t in values else execute.known_value(t) for t in node.inputs]
         ratios.append(sqnr(node.compute(*inputs), [values[t] for t in node.outputs]))
     return min(ratios, default=math.inf)
 

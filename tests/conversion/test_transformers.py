@@ -8,9 +8,9 @@ import tf_keras
 from converting import convert, noise, seeded, sqnr
 
 import tf_octet as octet
-from tf_octet.conversion.prepare import prepare
-from tf_octet.graph import export
-from tf_octet.passes import choose
+from tf_octet.ir import execute
+from tf_octet.plan import choose
+from tf_octet.rewrite.prepare import prepare
 
 L = keras.layers
 WIDTH, HEADS, WORDS = 32, 4, 200
@@ -24,7 +24,7 @@ def traced(function, *shapes):
 def simplified(function, *inputs):
     """The kinds of the simplified graph's float nodes, once it is seen to equal `function`."""
     graph = prepare(function, None).graph
-    assert sqnr(function(*inputs), export.run(graph, inputs)) > 90
+    assert sqnr(function(*inputs), execute.run(graph, inputs)) > 90
     return [node.kind for node in graph.nodes if node.output.dtype == tf.float32]
 
 

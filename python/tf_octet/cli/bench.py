@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.calibration.data import batches
 from tf_octet.cli import data_files, layer_table
 from tf_octet.cli.models import Model
 from tf_octet.cli.output import Result
 from tf_octet.cli.profile import Profiler, peak_macs
-from tf_octet.graph.ir import Array
+from tf_octet.frontend.data import batches
+from tf_octet.ir.graph import Array
 from tf_octet.ops.library import isa
 
 _ROUNDS = 5

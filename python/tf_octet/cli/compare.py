@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from tf_octet.calibration.data import batches
-from tf_octet.calibration.fidelity import Sqnr
-from tf_octet.calibration.samples import size as batch_size
+from tf_octet.calibrate.samples import size as batch_size
 from tf_octet.cli import data_files
 from tf_octet.cli.models import Model, open_model, size_on_disk
 from tf_octet.cli.output import Result, table
-from tf_octet.graph.ir import Array
+from tf_octet.evaluate.fidelity import Sqnr
+from tf_octet.frontend.data import batches
+from tf_octet.ir.graph import Array
 
 _MAX_SAMPLES = 1000
 

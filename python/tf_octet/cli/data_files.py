@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tf_octet.calibration.data import batches
 from tf_octet.cli.images import NORMALIZATIONS, ImageReader, Normalization
 from tf_octet.cli.models import Model, open_model
 from tf_octet.cli.output import note
+from tf_octet.frontend.data import batches
 
 _DEFAULT_SIZE = (224,)
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.conversion.sources import open_source
-from tf_octet.graph.ir import Array
+from tf_octet.frontend.interface import CALL, Interface
+from tf_octet.frontend.sources import open_source
+from tf_octet.ir.graph import Array
 from tf_octet.model import folder
-from tf_octet.model.interface import CALL, Interface
 from tf_octet.model.quantized import QuantizedModel, interface_of, load
 
 

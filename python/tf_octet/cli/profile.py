@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_octet.graph.ir import Array
+from tf_octet.ir.graph import Array
 from tf_octet.ops.library import library_path
 
 Shape = tuple[int, ...]

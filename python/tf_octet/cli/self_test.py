@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_octet as octet
-from tf_octet.calibration.fidelity import Sqnr
+from tf_octet.evaluate.fidelity import Sqnr
 from tf_octet.ops import Epilogue
 
 _ZERO_POINT = 3

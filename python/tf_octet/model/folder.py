@@ -13,7 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_octet.model.portable import make_portable
+from tf_octet.backend.portable import make_portable
 
 FORMAT_VERSION = 1
 METADATA = Path("assets.extra", "tf_octet.json")

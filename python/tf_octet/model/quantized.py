@@ -11,8 +11,8 @@ import keras
 import tensorflow as tf
 
 from tf_octet import _tf_private
+from tf_octet.frontend.interface import Interface
 from tf_octet.model import borrowing, folder
-from tf_octet.model.interface import Interface
 from tf_octet.report import Report
 
 

@@ -8,11 +8,11 @@ import json
 import math
 from collections.abc import Iterable
 
-from tf_octet.calibration.own_errors import OwnError
-from tf_octet.graph.ir import Node
-from tf_octet.graph.nodes import MatMul
-from tf_octet.graph.plan import Placement
-from tf_octet.passes.budget import Outcome
+from tf_octet.evaluate.own_errors import OwnError
+from tf_octet.ir.graph import Node
+from tf_octet.ir.plan import Placement
+from tf_octet.operators.nodes import MatMul
+from tf_octet.plan.budget import Outcome
 from tf_octet.report.rows import Row
 
 # About how many int8 multiply-adds take the time of a float one.

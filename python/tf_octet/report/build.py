@@ -8,15 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.calibration import samples
-from tf_octet.calibration.fidelity import Sqnr, judged_tensors
-from tf_octet.calibration.own_errors import OwnError, OwnErrors
-from tf_octet.calibration.sensitivity import probes
-from tf_octet.graph import cost, export
-from tf_octet.graph.ir import Array, Graph, Node, Tensor
-from tf_octet.graph.plan import Plan
-from tf_octet.passes.budget import Outcome
-from tf_octet.passes.lower import lower
+from tf_octet.backend.lower import lower
+from tf_octet.calibrate import samples
+from tf_octet.calibrate.sensitivity import probes
+from tf_octet.evaluate.fidelity import Sqnr, judged_tensors
+from tf_octet.evaluate.own_errors import OwnError, OwnErrors
+from tf_octet.ir import execute
+from tf_octet.ir.graph import Array, Graph, Node, Tensor
+from tf_octet.ir.plan import Plan
+from tf_octet.operators import cost
+from tf_octet.plan.budget import Outcome
 from tf_octet.report import advice
 from tf_octet.report.report import Report
 from tf_octet.report.rows import Row
@@ -94,7 +95,7 @@ class _Survey:
 
     def add(self, batch: samples.Batch) -> None:
         actual: dict[Tensor, tf.Tensor]
-        actual = dict(zip(self._values, export.run(self._converted, batch), strict=True))
+        actual = dict(zip(self._values, execute.run(self._converted, batch), strict=True))
         for probe in probes(self._graph, batch, self._random):
             self._errors.add(probe, samples.size(batch))
             if probe.tensor in actual:

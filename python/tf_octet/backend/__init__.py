@@ -1,0 +1,1 @@
+"""Turns a plan into model ops and TensorFlow functions."""

@@ -1,0 +1,118 @@
+"""Builds the object that TensorFlow saves: lowered graphs as functions, and their weights."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet import _tf_private
+from tf_octet.frontend.interface import CALL, Interface, Key
+from tf_octet.ir import execute
+from tf_octet.ir.graph import Graph, Tensor
+
+# A variable costs each call a few microseconds, but TensorFlow holds several copies of a constant.
+# So the smallest weights are constants, up to this many bytes in all, and the rest are variables.
+_MAX_CONSTANT_BYTES = 2**21
+
+
+def build_module(
+    endpoints: Mapping[Key, tuple[Interface, Graph]], resources: Sequence[Any]
+) -> tuple[Any, dict[str, Any]]:
+    """Returns the root object and its signatures. `resources` are what the graphs capture."""
+    root = tf.Module()
+    weights = _Weights({graph: None for _, graph in endpoints.values()})
+    traced: dict[Graph, Any] = {}
+    signatures = {}
+    for key, (interface, graph) in endpoints.items():
+        if graph not in traced:
+            traced[graph] = _trace(graph, interface, weights)
+        if key.is_signature:
+            signatures[key.name] = _signature(interface, traced[graph])
+        else:
+            setattr(root, key.name, _method(interface, traced[graph]))
+    if not signatures:
+        interface, graph = endpoints[CALL]
+        signatures["serving_default"] = _signature(interface, traced[graph])
+    # `keras.layers.TFSMLayer` looks for this name.
+    root.serve = getattr(root, "serve", root.__call__)
+    root.octet_weights = list(weights.variables.values())
+    root.octet_resources = list(resources)
+    return root, signatures
+
+
+class _Weights:
+    """Holds each distinct array once. Either way a filter reaches its op without being copied."""
+
+    def __init__(self, graphs: Iterable[Graph]) -> None:
+        uses = [t for graph in graphs for node in graph.nodes for t in node.inputs if _is_weight(t)]
+        counts = Counter(map(_content, uses))
+        arrays = {_content(tensor): np.asarray(tensor.value) for tensor in uses}
+        self.variables: dict[Hashable, tf.Variable] = {}
+        room = _MAX_CONSTANT_BYTES
+        for key, array in sorted(arrays.items(), key=lambda item: item[1].nbytes):
+            if counts[key] == 1 and array.nbytes <= room:
+                room -= array.nbytes
+            else:
+                name = f"weights_{len(self.variables)}"
+                self.variables[key] = _tf_private.plain_variable(array, name=name)
+
+    def read(self, tensor: Tensor) -> tf.Tensor:
+        variable = self.variables.get(_content(tensor)) if _is_weight(tensor) else None
+        return execute.known_value(tensor) if variable is None else variable.value()
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    return execute.is_bulky(tensor) or (tensor.value is not None and tensor.dtype == tf.int8)
+
+
+def _content(tensor: Tensor) -> Hashable:
+    return tensor.dtype, tensor.shape, tensor.digest
+
+
+def _trace(graph: Graph, interface: Interface, weights: _Weights) -> Any:
+    def int8_model(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        return execute.run(graph, inputs, known=weights.read)
+
+    specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in interface.flat_specs]
+    return tf.function(int8_model, autograph=False).get_concrete_function(*specs)
+
+
+def _method(interface: Interface, function: Any) -> Any:
+    def call(*args: Any) -> Any:
+        return interface.pack_outputs(function(*tf.nest.flatten(args)))
+
+    names = [_identifier(name) for name in interface.parameters]
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    vars(call)["__signature__"] = inspect.Signature([inspect.Parameter(n, kind) for n in names])
+    return tf.function(call, input_signature=interface.specs, autograph=False)
+
+
+def _identifier(name: str) -> str:
+    """The Python parameter for an input such as `image/bytes`, as TensorFlow would name it."""
+    word = re.sub(r"\W", "_", name)
+    return word if word[0].isalpha() and not keyword.iskeyword(word) else f"tensor_{word}"
+
+
+def _signature(interface: Interface, function: Any) -> Any:
+    """A signature takes tensors by name and returns a flat dict, as TensorFlow Serving needs."""
+    names = [spec.name for spec in interface.flat_specs]
+    names = [name if names.count(name) == 1 else f"{name}_{i}" for i, name in enumerate(names)]
+    keys = [_identifier(name) for name in names]  # Serving still sees the specs' own names.
+
+    def serve(**inputs: tf.Tensor) -> Any:
+        flat = function(*(inputs[key] for key in keys))
+        outputs = interface.pack_outputs(flat)
+        if isinstance(outputs, Mapping) and all(isinstance(t, tf.Tensor) for t in outputs.values()):
+            return {str(name): tensor for name, tensor in outputs.items()}
+        return {f"output_{i}": tensor for i, tensor in enumerate(flat)}
+
+    triples = zip(keys, names, interface.flat_specs, strict=True)
+    specs = {key: tf.TensorSpec(spec.shape, spec.dtype, name) for key, name, spec in triples}
+    return tf.function(serve, autograph=False).get_concrete_function(**specs)

@@ -1,0 +1,1 @@
+"""Statistics of the float model on the data."""

@@ -1,0 +1,176 @@
+"""The mean and covariance of what a layer's weights multiply.
+
+The weights of one output are cut into blocks, and only the covariance within a block is kept. That
+bounds memory and time, and gives dense, grouped and depthwise layers one layout:
+`[group, block, row, output]` for weights and `[group, block, row, patch]` for inputs.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from tf_octet.ir.graph import Array
+from tf_octet.operators.nodes import Conv, Depthwise, MatMul, Weighted, Window
+
+# 32 channels of a 3 x 3 filter. Larger blocks need more samples than a calibration set has.
+_BLOCK_ROWS = 288
+_HELD_OUT_EVERY = 4
+_MOST_EXAMPLES = 256
+# The part of the weights' rounding noise which is left after compensated rounding.
+WEIGHT_NOISE = 0.25
+
+
+class Blocks:
+    """Converts between a layer's weights and their blocks. A channel's taps stay together."""
+
+    def __init__(self, node: Weighted) -> None:
+        self.shape = node.weights.shape
+        self.taps = int(np.prod(self.shape[:-2]))
+        self.groups = self.shape[2] if isinstance(node, Depthwise) else getattr(node, "groups", 1)
+        self.depth = len(node.matrix(node.weights))
+        self.count = -(-self.depth // _BLOCK_ROWS)
+        self.rows = -(-self.depth // self.count)
+
+    def of_weights(self, weights: Array) -> Array:
+        spread = weights.reshape(self.taps, self.depth // self.taps, self.groups, -1)
+        return self._cut(spread.transpose(2, 1, 0, 3))
+
+    def of_patches(self, patches: Array) -> Array:
+        """Takes `[patch, tap, channel]`."""
+        spread = patches.reshape(len(patches), self.taps, self.groups, self.depth // self.taps)
+        return self._cut(spread.transpose(2, 3, 1, 0))
+
+    def of_channels(self, values: Array) -> Array:
+        """Takes one value, or one for each input channel, as a single patch."""
+        channels = self.groups * self.depth // self.taps
+        return self.of_patches(np.broadcast_to(values, (1, self.taps, channels)))
+
+    def to_weights(self, blocks: Array) -> Array:
+        rows = blocks.reshape(self.groups, self.count * self.rows, -1)[:, : self.depth]
+        spread = rows.reshape(self.groups, self.depth // self.taps, self.taps, -1)
+        return spread.transpose(2, 1, 0, 3).reshape(self.shape)
+
+    def _cut(self, spread: Array) -> Array:
+        columns = spread.shape[-1]
+        rows = np.zeros((self.groups, self.count * self.rows, columns), spread.dtype)
+        rows[:, : self.depth] = spread.reshape(self.groups, self.depth, columns)
+        return rows.reshape(self.groups, self.count, self.rows, columns)
+
+
+@dataclasses.dataclass(frozen=True)
+class Moments:
+    """Statistics of some patches.
+
+    Attributes:
+        count: The number of patches.
+        mean: `[group, block, row, 1]`.
+        scatter: `[group, block, row, row]`, the covariance times `count`, if it was asked for.
+    """
+
+    count: int
+    mean: Array
+    scatter: Array | None
+
+    @staticmethod
+    def of(patches: Array, covariance: bool) -> Moments:
+        mean = patches.mean(-1, keepdims=True)
+        centred = patches - mean
+        scatter = centred @ centred.swapaxes(-1, -2) if covariance else None
+        return Moments(patches.shape[-1], mean, scatter)
+
+    def join(self, other: Moments | None) -> Moments:
+        """The moments of both sets. Centred sums stay accurate in float32 whatever the mean."""
+        if other is None:
+            return self
+        count = self.count + other.count
+        shift = other.mean - self.mean
+        scatter = None
+        if self.scatter is not None and other.scatter is not None:
+            scatter = (shift * (self.count * other.count / count)) * shift.swapaxes(-1, -2)
+            scatter += self.scatter
+            scatter += other.scatter
+        return Moments(count, self.mean + shift * (other.count / count), scatter)
+
+
+class LayerInputs:
+    """Gathers the moments of one layer from random patches.
+
+    Attributes:
+        fitting: Those of three samples in four.
+        held_out: Those of the others, on which a technique has to prove itself.
+        examples: For a dense layer, some whole inputs from each of the two sets.
+    """
+
+    def __init__(self, node: Weighted, patches_per_sample: int, covariance: bool) -> None:
+        self.blocks = Blocks(node)
+        self.fitting: Moments | None = None
+        self.held_out: Moments | None = None
+        self.examples = [np.empty((0, self.blocks.depth), np.float32)] * 2
+        self._node = node
+        self._patches_per_sample = patches_per_sample
+        self._covariance = covariance
+        self._random = np.random.default_rng(0)
+
+    def add(self, x: Array, output_shape: tuple[int, ...], first: int, samples: int) -> None:
+        """Takes the layer's input for the samples from `first` on."""
+        positions = int(np.prod(output_shape[:-1]))
+        count = min(positions, self._patches_per_sample * samples)
+        picked = np.sort(self._random.choice(positions, count, replace=False))
+        sample = first + picked * samples // max(positions, 1)
+        held_out = sample % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1
+        self.fitting = self._joined(self.fitting, x, output_shape, picked[~held_out])
+        self.held_out = self._joined(self.held_out, x, output_shape, picked[held_out])
+        if isinstance(self._node, MatMul):
+            for index, rows in enumerate((picked[~held_out], picked[held_out])):
+                kept = self.examples[index]
+                more = x.reshape(-1, x.shape[-1])[rows[: _MOST_EXAMPLES - len(kept)]]
+                self.examples[index] = np.concatenate([kept, more])
+
+    def mean(self) -> Array:
+        """The mean input of a matrix product."""
+        folds = [fold for fold in (self.fitting, self.held_out) if fold is not None]
+        if not folds:
+            return np.zeros(self.blocks.depth, np.float32)
+        mean = np.average([fold.mean for fold in folds], 0, [fold.count for fold in folds])
+        return np.asarray(mean, np.float32).ravel()[: self.blocks.depth]
+
+    def _joined(
+        self, moments: Moments | None, x: Array, output_shape: tuple[int, ...], picked: Array
+    ) -> Moments | None:
+        if not picked.size:
+            return moments
+        if isinstance(self._node, Conv | Depthwise):
+            where = np.unravel_index(picked, output_shape[:-1])
+            patches = _windows(x, self._node, output_shape, where)
+        else:
+            patches = x.reshape(-1, x.shape[-1])[picked]
+        with np.errstate(over="ignore", invalid="ignore"):  # Users of the moments check them.
+            return Moments.of(self.blocks.of_patches(patches), self._covariance).join(moments)
+
+
+def _windows(
+    x: Array, node: Conv | Depthwise, output_shape: tuple[int, ...], where: tuple[Array, ...]
+) -> Array:
+    """The `[patch, height, width, channel]` cells that the outputs at `where` read."""
+    rows, columns = (
+        _cells(node.window, axis, node.weights.shape[axis], x.shape[1:3], output_shape[1:3], at)
+        for axis, at in enumerate(where[1:])
+    )
+    rows, columns = rows[:, :, None], columns[:, None, :]
+    inside = (rows >= 0) & (rows < x.shape[1]) & (columns >= 0) & (columns < x.shape[2])
+    patches: Array = x[where[0][:, None, None], rows % x.shape[1], columns % x.shape[2]]
+    patches[~inside] = 0
+    return patches
+
+
+def _cells(
+    window: Window, axis: int, taps: int, size: tuple[int, ...], out: tuple[int, ...], at: Array
+) -> Array:
+    stride, dilation = window.strides[axis], window.dilations[axis]
+    before = window.pads[2 * axis] if window.padding == "EXPLICIT" else 0
+    if window.padding == "SAME":
+        before = max((out[axis] - 1) * stride + (taps - 1) * dilation + 1 - size[axis], 0) // 2
+    cells: Array = at[:, None] * stride - before + np.arange(taps) * dilation
+    return cells

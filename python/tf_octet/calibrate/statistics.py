@@ -1,0 +1,125 @@
+"""Runs the float model over the data, and keeps what choosing a plan needs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.calibrate import samples
+from tf_octet.calibrate.moments import LayerInputs
+from tf_octet.calibrate.peaks import ROWS, Peaks, outlier_row
+from tf_octet.calibrate.rows import RowExamples
+from tf_octet.calibrate.sensitivity import Sensitivity, probes
+from tf_octet.ir import execute
+from tf_octet.ir.graph import Graph, Node, Tensor
+from tf_octet.operators.nodes import Embedding, MatMul, Weighted
+
+# The moments of a layer come from about this many patches, and from some of every sample.
+_PATCHES = 6144
+_FEWEST_PATCHES_PER_SAMPLE = 4
+_FEW_SAMPLES = 10
+
+
+@dataclasses.dataclass
+class Statistics:
+    """What the float model did on the data. Its size does not grow with the data.
+
+    Attributes:
+        samples: The number of samples.
+        peaks: For each float32 tensor that an int8 node touches.
+        sensitivity: For the same tensors.
+        layer_inputs: For each weighted int8 node.
+        row_examples: For the matrix products among them.
+        ignored: The samples that were left out, because one of them dwarfs all others.
+    """
+
+    samples: int
+    peaks: dict[Tensor, Peaks]
+    sensitivity: dict[Tensor, Sensitivity]
+    layer_inputs: dict[Weighted, LayerInputs]
+    row_examples: dict[MatMul, RowExamples]
+    ignored: Sequence[int] = ()
+
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know about the data."""
+        notes = []
+        if which := " or ".join(map(str, self.ignored)):
+            notes.append(f"Sample {which} dwarfs all others and was ignored. Check the data.")
+        if self.samples < _FEW_SAMPLES:
+            notes.append(
+                f"With fewer than {_FEW_SAMPLES} samples, new data may well be clipped and fare "
+                "worse than these figures say. About 100 samples are enough."
+            )
+        return tuple(notes)
+
+
+def collect(
+    graph: Graph,
+    nodes: frozenset[Node],
+    batches: Sequence[samples.Batch],
+    *,
+    calibrated_samples: int | None,
+    probed_samples: int,
+    covariance: bool,
+    progress: bool,
+) -> Statistics:
+    """Measures what `nodes` read and write."""
+    numbers = samples.numbered(batches)
+    if calibrated_samples:
+        chosen = samples.spread_indices(batches, calibrated_samples)
+        batches, numbers = [batches[i] for i in chosen], [numbers[i] for i in chosen]
+    statistics = _forward(graph, nodes, batches, covariance, progress)
+    if (row := outlier_row(statistics.peaks.values())) is not None:
+        suspects = range(row, statistics.samples, ROWS)
+        batches = samples.without(batches, suspects)
+        del statistics  # Frees the covariances before the next ones are made.
+        statistics = _forward(graph, nodes, batches, covariance, progress)
+        statistics.ignored = np.concatenate(numbers)[suspects].tolist()
+    random = np.random.default_rng(0)
+    for batch in samples.shown(samples.spread(graph, batches, probed_samples), "Probing", progress):
+        for probe in probes(graph, batch, random):
+            if probe.tensor in statistics.sensitivity:
+                statistics.sensitivity[probe.tensor].add(probe, samples.size(batch))
+            if isinstance(probe.producer, MatMul) and probe.producer in statistics.row_examples:
+                statistics.row_examples[probe.producer].add(probe, samples.size(batch))
+    return statistics
+
+
+def _forward(
+    graph: Graph,
+    nodes: frozenset[Node],
+    batches: Sequence[samples.Batch],
+    covariance: bool,
+    progress: bool,
+) -> Statistics:
+    ordered = [node for node in graph.nodes if node in nodes]
+    computing = [node for node in ordered if not isinstance(node, Embedding)]
+    tensors = [t for n in computing for t in n.inputs + n.outputs if t.dtype == tf.float32]
+    total = sum(map(samples.size, batches))
+    patches = max(_PATCHES // total, _FEWEST_PATCHES_PER_SAMPLE)
+    statistics = Statistics(
+        total,
+        {tensor: Peaks(total, tensor.channels or 1) for tensor in tensors},
+        {tensor: Sensitivity(tensor.channels or 1) for tensor in tensors},
+        {n: LayerInputs(n, patches, covariance) for n in ordered if isinstance(n, Weighted)},
+        {node: RowExamples(node) for node in ordered if isinstance(node, MatMul)},
+    )
+    shown = samples.shown(batches, "Calibrating", progress)
+    for batch, numbers in zip(shown, samples.numbered(batches), strict=True):
+        _observe(graph, batch, numbers.start, statistics)
+    return statistics
+
+
+def _observe(graph: Graph, batch: samples.Batch, first: int, statistics: Statistics) -> None:
+    count = samples.size(batch)
+    unseen = dict(statistics.peaks)
+    for node, inputs, outputs in execute.steps(graph, batch):
+        for tensor, value in zip(node.inputs + node.outputs, inputs + outputs, strict=True):
+            if peaks := unseen.pop(tensor, None):
+                peaks.add(samples.by_sample(tensor, value, count), first, count)
+        if isinstance(node, Weighted) and node in statistics.layer_inputs:
+            shape = tuple(outputs[0].shape)
+            statistics.layer_inputs[node].add(np.asarray(inputs[0]), shape, first, count)

@@ -1,1 +1,0 @@
-"""Reads calibration data, measures the float model on it, and chooses ranges."""

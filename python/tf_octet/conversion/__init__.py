@@ -1,1 +1,0 @@
-"""From what the user hands over to a quantized model."""

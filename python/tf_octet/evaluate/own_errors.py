@@ -1,0 +1,126 @@
+"""What each int8 node does wrong by itself, and what that costs at the outputs.
+
+A node is charged for rounding its inputs and its weights, since those are the errors that go away
+when it returns to float. The rounding of its result is charged to the nodes that read it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.calibrate import samples
+from tf_octet.calibrate.sensitivity import Probe
+from tf_octet.evaluate.fidelity import Sqnr
+from tf_octet.ir.graph import Array, Node
+from tf_octet.ir.plan import Encoding, Plan, Smoothing
+from tf_octet.operators.nodes import Embedding, Fused, Lookup, Weighted
+
+# A sum of 16 squared normal values is rarely further than this factor from its mean.
+_NOISE = 2.5
+
+
+@dataclasses.dataclass
+class OwnError:
+    """Sums for one node.
+
+    Attributes:
+        sqnr: Of its result, when it alone runs in int8.
+        by_sample: The squared output error that it causes, to first order. It is a noisy estimate.
+        by_channel: The same if its channels' errors are independent, which is much steadier.
+        inputs: The number of values in its first input.
+        clipped: How many of them lie outside the range.
+        clipping_noise: The squared error of those.
+        input_noise: The squared error of all of them.
+    """
+
+    sqnr: Sqnr = dataclasses.field(default_factory=Sqnr)
+    by_sample: float = 0.0
+    by_channel: float = 0.0
+    inputs: int = 0
+    clipped: int = 0
+    clipping_noise: float = 0.0
+    input_noise: float = 0.0
+
+    @property
+    def cost(self) -> float:
+        """The steady estimate, as far as the unbiased one allows it."""
+        return min(max(self.by_channel, self.by_sample / _NOISE), self.by_sample * _NOISE)
+
+
+class OwnErrors:
+    """Gathers the error of every int8 node that computes, as opposed to moving codes."""
+
+    def __init__(self, plan: Plan, nodes: list[Node]) -> None:
+        self._plan = plan
+        self.by_node: dict[Node, OwnError] = {
+            node: OwnError()
+            for node in nodes
+            if node in plan.placement.int8 and isinstance(node, Fused | Lookup | Embedding)
+        }
+
+    def add(self, probe: Probe, count: int) -> None:
+        """Takes a probe of a batch of `count` samples."""
+        node = probe.producer
+        if node is None or node not in self.by_node:
+            return
+        own = self.by_node[node]
+        result = self._alone(node, probe.inputs, own)
+        own.sqnr.add(probe.value, result)
+        effect = samples.by_sample(probe.tensor, probe.gradient * (result - probe.value), count)
+        sums = np.nan_to_num(effect.sum(1)).astype(np.float64)
+        own.by_sample += float(np.square(sums.sum(1)).sum())
+        own.by_channel += float(np.square(sums).sum())
+
+    def shares(self) -> dict[Node, float]:
+        """Each node's part of the output error."""
+        total = sum(own.cost for own in self.by_node.values()) or 1.0
+        return {node: own.cost / total for node, own in self.by_node.items()}
+
+    def _alone(self, node: Node, inputs: list[tf.Tensor], own: OwnError) -> tf.Tensor:
+        encodings, unrounded = self._plan.encodings, self._plan.placement.unrounded
+        if isinstance(node, Embedding):
+            table, rows = self._plan.weights[node], np.asarray(inputs[1])
+            return tf.constant(table.codes[rows] * table.step[rows])
+        if node in self._plan.placement.by_row:
+            codes = _row_codes(inputs[0], self._plan.smoothings[node])
+        else:
+            encoding = encodings[node.inputs[0]]
+            codes = _codes(inputs[0], encoding)
+            _count_clipping(np.asarray(inputs[0] / encoding.step - codes), own)
+        others = [
+            _codes(value, encodings[tensor]) * encodings[tensor].step
+            if tensor in encodings and tensor not in unrounded
+            else value
+            for tensor, value in zip(node.inputs[1:], inputs[1:], strict=True)
+        ]
+        if not isinstance(node, Weighted):
+            return node.compute(codes * encoding.step, *others)[0]
+        weights = self._plan.weights[node]
+        sums = node.linear(codes, weights.codes.astype(np.float32))
+        return node.finish(sums * weights.step + weights.bias, *others)
+
+
+def _codes(value: tf.Tensor, encoding: Encoding) -> tf.Tensor:
+    """The codes less the zero point, as floats."""
+    rounded = tf.math.rint(value / encoding.step)
+    return tf.clip_by_value(rounded, -encoding.zero_point, 255 - encoding.zero_point)
+
+
+def _row_codes(value: tf.Tensor, smoothing: Smoothing) -> tf.Tensor:
+    """The codes less their row's zero point, times their row's step."""
+    y = (np.asarray(value) - smoothing.shift) / smoothing.step
+    span = y.max(-1, keepdims=True, initial=0) - y.min(-1, keepdims=True, initial=0)
+    step = np.maximum(span / 255, np.finfo(np.float32).tiny)
+    return tf.constant(np.rint(y / step) * step, tf.float32)
+
+
+def _count_clipping(error_in_steps: Array, own: OwnError) -> None:
+    squares = np.square(error_in_steps)
+    clipped = squares[squares > 0.25]
+    own.inputs += squares.size
+    own.clipped += clipped.size
+    own.clipping_noise += float(clipped.sum())
+    own.input_noise += float(squares.sum())

@@ -1,0 +1,1 @@
+"""Opens a float model and its data."""

@@ -1,0 +1,62 @@
+"""Turns variables that nothing writes into constants, and copies the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_octet import _tf_private
+from tf_octet.ir.editor import Editor, rewrite
+from tf_octet.ir.graph import Graph, Node, Tensor, as_array
+from tf_octet.ir.stock import Stock, is_op
+
+_READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
+
+
+def freeze(graphs: Sequence[Graph]) -> tuple[list[Graph], list[Any]]:
+    """Returns the frozen graphs of one model, and the variables, tables and assets they still need.
+
+    The variables are copies, so neither calibration nor later training couples the two models.
+    """
+    uses: list[tuple[Node | None, Tensor]] = [
+        (node, t) for g in graphs for node in g.nodes for t in node.inputs
+    ]
+    uses += [(None, tensor) for graph in graphs for tensor in graph.outputs]
+    captures = [(node, tensor) for node, tensor in uses if tensor.capture is not None]
+    for _, tensor in captures:
+        if tensor.dtype not in (tf.resource, tf.variant, tf.string) and tensor.value is None:
+            tensor.value, tensor.capture = as_array(tensor.capture), None
+    live = {t: None for n, t in captures if t.capture is not None and not is_op(n, *_READS)}
+    contents: dict[Tensor, Tensor] = {}
+
+    def read(node: Stock, editor: Editor) -> Sequence[Tensor] | None:
+        if node.op not in _READS or node.inputs[0].capture is None or node.inputs[0] in live:
+            return None
+        handle = node.inputs[0]
+        if handle not in contents:
+            value = tf.raw_ops.ReadVariableOp(resource=handle.capture, dtype=node.output.dtype)
+            contents[handle] = Tensor(node.name, value.dtype, tuple(value.shape), as_array(value))
+        if node.op == "ReadVariableOp":
+            return [contents[handle]]
+        gather = tf.gather if node.op == "ResourceGather" else tf.gather_nd
+        batch_dims = node.attr("batch_dims", 0)
+        return editor.trace(
+            node, lambda x, i: gather(x, i, batch_dims=batch_dims), contents[handle], node.inputs[1]
+        )
+
+    return [rewrite(graph, Stock, read) for graph in graphs], _adopt(list(live))
+
+
+def _adopt(captures: list[Tensor]) -> list[Any]:
+    owners = _tf_private.owners([tensor.capture for tensor in captures])
+    resources = []
+    for tensor in captures:
+        owner = owners.get(id(tensor.capture))
+        if isinstance(owner, tf.Variable):
+            owner = _tf_private.plain_variable(owner.read_value(), shape=owner.shape)
+            tensor.capture = owner.handle
+        if owner is not None:
+            resources.append(owner)
+    return resources

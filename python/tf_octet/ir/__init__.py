@@ -1,0 +1,1 @@
+"""Tensors, nodes and graphs, with the means to edit and run them."""

@@ -1,0 +1,112 @@
+"""An op of TensorFlow, or of another plugin, carried through the conversion as it is."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from tf_octet import _tf_private
+from tf_octet.ir.graph import Node
+
+AttrValue: TypeAlias = tf.compat.v1.AttrValue
+
+LINEAR_OPS = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Neg"})
+_NONLINEAR_OPS = """
+    Abs Acos Acosh Asin Asinh Atan Atanh Cast Ceil ClipByValue Cos Cosh DivNoNan Elu Equal Erf Erfc
+    Exp Expm1 Floor Greater GreaterEqual LeakyRelu Less LessEqual Log Log1p LogicalAnd LogicalNot
+    LogicalOr Maximum Minimum NotEqual OnesLike Pow Reciprocal Relu Relu6 Rint Round Rsqrt SelectV2
+    Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square SquaredDifference Tan Tanh ZerosLike
+"""
+ELEMENTWISE = LINEAR_OPS.union(_NONLINEAR_OPS.split())
+BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+
+# TensorFlow marks these as stateful, but they can be dropped when nothing reads their result.
+_READS = frozenset({"ReadVariableOp", "ResourceGather", "VariableShape", "LookupTableFindV2"})
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Stock(Node):
+    """A TensorFlow op.
+
+    Attributes:
+        op: The op's type.
+        attrs: Its attributes, defaults included.
+        pure: Whether its outputs depend on its inputs alone.
+        functions: The functions that its attributes name, such as the body of a loop.
+    """
+
+    op: str
+    attrs: dict[str, AttrValue] = dataclasses.field(repr=False)
+    pure: bool = True
+    functions: tuple[Any, ...] = dataclasses.field(default=(), repr=False)
+
+    @property
+    def kind(self) -> str:
+        return self.op
+
+    @property
+    def stateful(self) -> bool:
+        return not self.pure and self.op not in _READS
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        """Returns an attribute as a Python value."""
+        return decode_attr(self.attrs[name]) if name in self.attrs else default
+
+    def with_attrs(self, **values: Any) -> Stock:
+        """Returns a copy with other values for attributes that are types, text or integer lists."""
+        changed = {name: _encode(value) for name, value in values.items()}
+        return dataclasses.replace(self, attrs=self.attrs | changed)
+
+    def apply(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        """Runs the op on inputs whose shapes need not be those of this node's."""
+        if tf.executing_eagerly():
+            if self.attr("_XlaMustCompile"):  # Only a graph can carry this attribute.
+                return list(
+                    tf.function(self.apply, autograph=False)(*map(tf.stop_gradient, inputs))
+                )
+            attrs = {name: self.attr(name) for name in self.attrs if not name.startswith("_")}
+            return _tf_private.run_op(self.op, inputs, attrs, len(self.outputs))
+        for function in self.functions:
+            _tf_private.add_function(tf.compat.v1.get_default_graph(), function)
+        return list(_tf_private.add_op(self.op, inputs, self.attrs, op_name(self.op)).outputs)
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        return self.apply(*inputs)
+
+
+def op_name(text: str) -> str:
+    """Makes a legal node or scope name from any text."""
+    parts = (re.sub(r"[^A-Za-z0-9_.-]", "_", part).lstrip("_-") for part in text.split("/"))
+    return "/".join(part or "node" for part in parts)
+
+
+def is_op(node: Node | None, *ops: str) -> bool:
+    return isinstance(node, Stock) and node.op in ops
+
+
+def decode_attr(attr: AttrValue) -> Any:
+    field = attr.WhichOneof("value")
+    if field != "list":
+        return _decode_item(field, getattr(attr, field))
+    return [_decode_item(f.name, item) for f, items in attr.list.ListFields() for item in items]
+
+
+def _decode_item(field: str, item: Any) -> Any:
+    if field == "s":
+        return item.decode() if item.isascii() else item
+    if field == "type":
+        return tf.as_dtype(item)
+    if field == "shape":
+        return tf.TensorShape(item)
+    return item.name if field == "func" else item
+
+
+def _encode(value: tf.DType | str | list[int]) -> AttrValue:
+    if isinstance(value, tf.DType):
+        return AttrValue(type=value.as_datatype_enum)
+    if isinstance(value, str):
+        return AttrValue(s=value.encode())
+    return AttrValue(list=AttrValue.ListValue(i=value))

@@ -1,0 +1,94 @@
+"""Counts the multiply-adds of a graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_octet import _tf_private
+from tf_octet.ir import execute
+from tf_octet.ir.graph import Graph, Node, Shape
+from tf_octet.ir.products import CONVS, MATMULS, PRODUCTS, TRANSPOSED_CONVS
+from tf_octet.ir.stock import Stock
+from tf_octet.operators.nodes import Attention, Embedding, Weighted
+
+
+def multiply_adds(graph: Graph, batch: Sequence[Any] | None) -> dict[Node, int]:
+    """Counts the work on one batch, for each node that has weights or sums products.
+
+    For a loop or a branch this is an estimate: a free dimension in its body counts as the batch
+    size if it comes first and as 1 otherwise, and the costliest branch is taken. Without a batch,
+    every free dimension counts as 1.
+    """
+    if batch is None:
+        counts = {
+            node: _work(node, [_guess(t.shape, 1) for t in node.inputs + node.outputs], 1, 1)
+            for node in graph.nodes
+        }
+    else:
+        rows = next((len(array) for array in batch if array.shape), 1)
+        counts = {
+            node: _work(node, [t.shape for t in inputs + outputs], rows, _trips(node, outputs))
+            for node, inputs, outputs in execute.steps(graph, batch)
+        }
+    return {node: count for node, count in counts.items() if count is not None}
+
+
+def _work(node: Node, shapes: Sequence[Any], rows: int, trips: int) -> int | None:
+    """`shapes` lists the inputs' shapes, then the outputs'. An unknown one is None."""
+    if isinstance(node, Weighted):
+        return math.prod(shapes[-1]) * len(node.matrix(node.weights))
+    if isinstance(node, Attention):
+        pairs = math.prod(shapes[-1][:2]) * shapes[1][1]
+        return int(pairs * node.heads * (node.key_size + node.value_size))
+    if not isinstance(node, Stock):
+        return 0 if isinstance(node, Embedding) else None
+    if node.op in PRODUCTS:
+        return _count(node.op, shapes, node.attr)
+    return _in_functions(node.functions, rows) * trips or None
+
+
+def _guess(shape: Shape | None, rows: int) -> list[int] | None:
+    return None if shape is None else [n or (1 if axis else rows) for axis, n in enumerate(shape)]
+
+
+def _trips(node: Node, outputs: list[tf.Tensor]) -> int:
+    """`tf.while_loop` puts a counter first among the loop's variables."""
+    counted = (
+        node.kind.endswith("While") and outputs[0].dtype.is_integer and not outputs[0].shape.rank
+    )
+    return int(outputs[0]) if counted else 1
+
+
+def _in_functions(functions: Sequence[Any], rows: int) -> int:
+    totals = [sum(_in_op(op, rows) for op in f.graph.get_operations()) for f in functions]
+    return max(totals, default=0)
+
+
+def _in_op(op: tf.Operation, rows: int) -> int:
+    if op.type not in PRODUCTS:
+        return _in_functions(_tf_private.called_functions(op), rows)
+    shapes = [None if t.shape.rank is None else tuple(t.shape) for t in (*op.inputs, *op.outputs)]
+    return _count(op.type, [_guess(shape, rows) for shape in shapes], op.get_attr)
+
+
+def _count(op: str, shapes: Sequence[Any], attr: Any) -> int:
+    if any(shape is None for shape in shapes):
+        return 1
+    first, second, outputs = shapes[0], shapes[min(1, len(shapes) - 1)], math.prod(shapes[-1])
+    if op in MATMULS:
+        transposed = attr("transpose_a" if op == "MatMul" else "adj_x")
+        return outputs * int(first[-2 if transposed else -1])
+    if op in CONVS:
+        return outputs * math.prod(second[: -2 if op == "DepthwiseConv2dNative" else -1])
+    if op in TRANSPOSED_CONVS:
+        return math.prod(shapes[2]) * math.prod(second[:-1])
+    terms, _, result = tf.compat.as_str(attr("equation")).partition("->")
+    summed: dict[str, int] = {}
+    for term, shape in zip(terms.split(","), shapes, strict=False):
+        axes = term.replace("...", "." * (len(shape) - len(term) + 3))
+        summed |= {axis: n for axis, n in zip(axes, shape, strict=True) if axis not in result + "."}
+    return outputs * math.prod(summed.values())

@@ -1,1 +1,0 @@
-"""Rewrites of a graph, and the choices that make its plan."""

@@ -1,0 +1,1 @@
+"""Chooses what runs in int8, and with which numbers."""

@@ -1,0 +1,192 @@
+"""Chooses a plan: what runs in int8, with which steps and which weights."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+import threadpoolctl
+
+from tf_octet.calibrate import ranges, samples
+from tf_octet.calibrate.statistics import collect
+from tf_octet.ir.graph import Array, Graph, Node, Tensor
+from tf_octet.ir.plan import Encoding, Placement, Plan, Smoothing, Tie, Weights
+from tf_octet.operators.nodes import Depthwise, Embedding, Fused, MatMul, Weighted
+from tf_octet.plan.compensate import compensate
+from tf_octet.plan.correct_bias import correct_bias
+from tf_octet.plan.float_shortcuts import float_shortcuts
+from tf_octet.plan.place import place
+from tf_octet.plan.round_weights import nearest, round_table
+from tf_octet.plan.smooth import smooth
+
+# Per-row scales make the layer before write floats. All the layers that keep fixed scales to save
+# that may together add this part to the error.
+_FIXED_ALLOWANCE = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Effort:
+    """Which techniques run, and on how much of the data.
+
+    Attributes:
+        calibrated_samples: About how many samples give ranges and moments. None is all.
+        probed_samples: About how many get a backward pass, for the plan and again for the report.
+    """
+
+    ranges_by_error: bool = True
+    per_channel: bool = True
+    correct_bias: bool = True
+    compensate: bool = True
+    float_shortcuts: bool = True
+    row_scales: bool = True
+    calibrated_samples: int | None = None
+    probed_samples: int = 16
+
+
+FULL = Effort()
+FAST = Effort(compensate=False, float_shortcuts=False, calibrated_samples=32, probed_samples=4)
+
+
+class Planner:
+    """Calibrates once. Plans that keep different layers in float then share most of their work."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        batches: Sequence[samples.Batch],
+        effort: Effort = FULL,
+        progress: bool = False,
+    ) -> None:
+        self.graph = graph
+        self.effort = effort
+        with _one_blas_thread():
+            self.statistics = collect(
+                graph,
+                place(graph).int8,
+                batches,
+                calibrated_samples=effort.calibrated_samples,
+                probed_samples=effort.probed_samples,
+                covariance=effort.compensate,
+                progress=progress,
+            )
+        self._ranges: dict[Hashable, ranges.Range] = {}
+        self._weights: dict[Hashable, Weights] = {}
+        self._unfit = self._unfit_nodes()
+        self._tables = {n: round_table(n) for n in graph.nodes if isinstance(n, Embedding)}
+        self._ceilings = {
+            node.output: node.activation.high
+            for node in graph.nodes
+            if isinstance(node, Fused) and 0 <= node.activation.low < node.activation.high
+        }
+        with _one_blas_thread():
+            self._smoothings = self._choose_row_scales()
+
+    def plan(self, keep_float: Mapping[Node, str] | None = None) -> Plan:
+        """Returns the plan in which the nodes of `keep_float` stay float too."""
+        with _one_blas_thread():
+            floats = {**self._unfit, **(keep_float or {})}
+            by_row = self._smoothings if self.effort.row_scales else {}
+            return self._plan(place(self.graph, floats, by_row))
+
+    def _choose_row_scales(self) -> dict[Node, Smoothing]:
+        """The products that do better with a step for each row than with fixed steps."""
+        fixed = place(self.graph, self._unfit)
+        layers = [node for node in self.statistics.row_examples if node in fixed.int8]
+        if not layers:
+            return {}
+        errors = {tie: own.error for tie, own in self._tie_ranges(fixed).items()}
+        ties = {tensor: tie for tie in errors for tensor in tie.slots}
+        choices = {node: smooth(node, self.statistics) for node in layers}
+        least = errors | {
+            ties[n.inputs[0]]: min(errors[ties[n.inputs[0]]], choices[n].error) for n in layers
+        }
+        price = _FIXED_ALLOWANCE * sum(least.values()) / len(self.statistics.layer_inputs)
+
+        def gains(node: MatMul) -> bool:
+            x = node.inputs[0]
+            error = errors[ties[x]] or np.inf  # Too few samples leave it unmeasured.
+            return error - choices[node].error > price * (x not in fixed.unrounded)
+
+        return {node: choices[node].smoothing for node in layers if gains(node)}
+
+    def _tie_ranges(self, placement: Placement) -> dict[Tie, ranges.Range]:
+        coded = placement.int8 - placement.by_row
+        summed = {
+            n.inputs[0] for n in coded if isinstance(n, Weighted) and not isinstance(n, Depthwise)
+        }
+        return {tie: self._range(tie, not summed.isdisjoint(tie.slots)) for tie in placement.ties}
+
+    def _plan(self, placement: Placement) -> Plan:
+        chosen = self._tie_ranges(placement)
+        wide = float_shortcuts(chosen, self.statistics) if self.effort.float_shortcuts else set()
+        encodings: dict[Tensor, Encoding] = {}
+        for tie, own in chosen.items():
+            if tie not in wide:
+                encodings |= tie.encodings(self._within_clamps(tie, own), own.zero_point)
+        smoothings = {node: self._smoothings[node] for node in placement.by_row}
+        weights: dict[Node, Weights] = {
+            n: w for n, w in self._tables.items() if n in placement.int8
+        }
+        for node in self.statistics.layer_inputs:
+            if node in smoothings:
+                weights[node] = self._round(node, *smoothings[node])
+            elif node in placement.int8:
+                weights[node] = self._round(node, encodings[node.inputs[0]].step)
+        return Plan(placement, encodings, weights, smoothings)
+
+    def _unfit_nodes(self) -> dict[Node, str]:
+        peaks = self.statistics.peaks
+        endless = {tensor for tensor in peaks if not np.isfinite(peaks[tensor].reach).all()}
+        return {
+            node: "it meets NaN or infinity on the calibration data"
+            for node in self.graph.nodes
+            if not endless.isdisjoint(node.inputs + node.outputs)
+        }
+
+    def _range(self, tie: Tie, summed: bool) -> ranges.Range:
+        if not self.effort.ranges_by_error:
+            return ranges.min_max(tie, self.statistics)
+        key = (frozenset(tie.slots), tie.size, summed, self.effort.per_channel)
+        if key not in self._ranges:
+            self._ranges[key] = ranges.by_error(
+                tie, self.statistics, per_channel=self.effort.per_channel, summed=summed
+            )
+        return self._ranges[key]
+
+    def _within_clamps(self, tie: Tie, own: ranges.Range) -> Array:
+        """No range passes a clamp such as ReLU6's, so that saturation does the clamp's work."""
+        ceiling = ranges.by_slot(
+            tie, np.maximum, lambda t: np.full(t.channels or 1, self._ceilings.get(t, np.inf))
+        )
+        steps: Array = np.minimum(own.steps, ceiling / max(255 - own.zero_point, 1))
+        return steps
+
+    def _round(self, node: Weighted, input_step: Array, shift: Array | None = None) -> Weights:
+        """Only a layer with per-row scales has a `shift`."""
+        by_row = shift is not None
+        key = (node, input_step.tobytes(), by_row, self.effort.compensate, self.effort.correct_bias)
+        if key not in self._weights:
+            inputs = self.statistics.layer_inputs[node]
+            weights = nearest(node, input_step)
+            if self.effort.compensate:
+                weights = compensate(node, input_step, weights, inputs)
+            if shift is not None and shift.any():
+                # The shift is the inputs' mean, and it passes through the unrounded weights.
+                bias = node.bias + shift.astype(np.float64) @ node.weights
+                weights = dataclasses.replace(weights, bias=bias.astype(np.float32))
+            elif self.effort.correct_bias:
+                weights = correct_bias(node, input_step, weights, inputs, by_row)
+            self._weights[key] = weights
+        return self._weights[key]
+
+
+_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
+
+
+def _one_blas_thread() -> AbstractContextManager[object]:
+    """NumPy's products are small here, and its idle threads would spin against TensorFlow's."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit

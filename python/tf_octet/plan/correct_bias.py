@@ -1,0 +1,41 @@
+"""Moves the mean effect of a layer's rounding errors into its bias."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from tf_octet.calibrate.moments import LayerInputs
+from tf_octet.ir.graph import Array
+from tf_octet.ir.plan import Weights
+from tf_octet.operators.nodes import Weighted
+from tf_octet.plan.round_weights import in_steps
+
+
+def correct_bias(
+    node: Weighted, input_step: Array, weights: Weights, inputs: LayerInputs, by_row: bool = False
+) -> Weights:
+    """Applies each correction that helps on the held-out samples."""
+    if inputs.fitting is None or inputs.held_out is None:
+        return weights
+    folds = (inputs.fitting, inputs.held_out)
+    lost = inputs.blocks.of_weights(in_steps(node, input_step)[0] - weights.codes)
+    per_code = inputs.blocks.of_channels(1 / input_step)
+    shifts = [((fold.mean * per_code).swapaxes(-1, -2) @ lost).sum(1).ravel() for fold in folds]
+    shift = _if_it_helps(shifts, [fold.count for fold in folds])
+    if not by_row and all(map(len, inputs.examples)):
+        # Pooled features are mostly tiny, so they round down more often than up.
+        exact = [examples / input_step for examples in inputs.examples]
+        shifts = [(codes - np.rint(codes)).mean(0) @ weights.codes for codes in exact]
+        shift += _if_it_helps(shifts, list(map(len, exact)))
+    return dataclasses.replace(weights, bias=(weights.bias + shift * weights.step).astype("f4"))
+
+
+def _if_it_helps(shifts: list[Array], counts: list[int]) -> Array:
+    """The mean of the fitted and the held-out shift, or zero if the one misjudges the other."""
+    fitted, checked = shifts
+    if not np.linalg.norm(checked - fitted) < np.linalg.norm(checked):
+        return np.zeros(len(fitted))
+    mean: Array = np.average(shifts, axis=0, weights=counts)
+    return mean

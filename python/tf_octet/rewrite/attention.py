@@ -1,0 +1,115 @@
+"""Fuses a product of queries and keys, its scale and masks, a softmax and a product with values."""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.ir.axes import regroup, reorder
+from tf_octet.ir.editor import Editor, rewrite
+from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.stock import Stock
+from tf_octet.operators.nodes import Attention
+from tf_octet.rewrite.attention_pattern import (
+    SUMMED,
+    Axes,
+    Finder,
+    Mask,
+    Pattern,
+    Term,
+    View,
+    shared_tensors,
+)
+
+# Added to a score, it leaves no trace of it, so a row that is all masked stays uniform.
+_ABSORBING = -1e30
+# Labels the axis of heads in the bias of a model that has none.
+_ONE_HEAD = "!"
+
+
+def fuse_attention(graph: Graph) -> Graph:
+    shared = shared_tensors(graph)
+
+    def rule(node: Stock, editor: Editor) -> Tensor | None:
+        pattern = Finder(editor, shared).find(node)
+        return _build(pattern, node, editor) if pattern else None
+
+    return rewrite(graph, Stock, rule)
+
+
+def _build(pattern: Pattern, last: Stock, editor: Editor) -> Tensor:
+    """Adds the node between moves to its layout and back. `merge_moves` cancels most of those."""
+    axes, heads, result = pattern.axes, pattern.heads, pattern.result
+
+    def layout(tokens: str, channels: str) -> str:
+        return axes.batch + tokens + axes.head + channels
+
+    def side_by_side(view: View, labels: str, size: int) -> Tensor:
+        def merge_heads(x: tf.Tensor) -> tf.Tensor:
+            return regroup(reorder(x, view.labels, labels), 2, [heads * size])
+
+        return editor.trace(last, merge_heads, view.tensor)[0]
+
+    def split_heads(y: tf.Tensor) -> tf.Tensor:
+        y = regroup(y, 2, [heads, pattern.value_size]) if axes.head else y
+        return reorder(y, layout(axes.query, axes.channel), result.labels)
+
+    inputs = [
+        side_by_side(pattern.query, layout(axes.query, SUMMED), pattern.key_size),
+        side_by_side(pattern.key, layout(axes.key, SUMMED), pattern.key_size),
+        side_by_side(pattern.value, layout(axes.key, axes.channel), pattern.value_size),
+    ]
+    if terms := [part for term in pattern.terms for part in _parts(term, editor)]:
+        tensors = (term.view.tensor for term in terms)
+        inputs += editor.trace(last, lambda *values: _bias(terms, values, axes), *tensors)
+    shape = (result.size(axes.batch), result.size(axes.query), heads * pattern.value_size)
+    output = editor.build(
+        Attention,
+        last,
+        inputs,
+        outputs=[last.output.like(shape=shape)],
+        heads=heads,
+        key_size=pattern.key_size,
+        value_size=pattern.value_size,
+        scale=pattern.scale,
+    )
+    return editor.trace(last, split_heads, output)[0]
+
+
+def _parts(term: Term, editor: Editor) -> list[Term]:
+    """Splits a conjunction, and drops its parts that are true throughout: they are large."""
+    tensor = term.view.tensor
+    if not isinstance(term, Mask) or not term.keeps:
+        return [term]
+    both = editor.stock(tensor, "LogicalAnd")
+    if both and all(side.shape is not None for side in both.inputs):
+        sides = (term._replace(view=View(side, term.view.labels)) for side in both.inputs)
+        return [part for side in sides for part in _parts(side, editor)]
+    fill = editor.stock(tensor, "Fill")
+    value = (fill.inputs[1] if fill else tensor).value
+    return [] if value is not None and value.all() else [term]
+
+
+def _bias(terms: list[Term], values: tuple[tf.Tensor, ...], axes: Axes) -> tf.Tensor:
+    """The terms as one addend that broadcasts to `[batch, heads, queries, keys]`."""
+    wanted = axes.batch + (axes.head or _ONE_HEAD) + axes.query + axes.key
+    bias = None
+    for term, value in zip(terms, values, strict=True):
+        x = _aligned(value, term.view.labels, wanted)
+        if isinstance(term, Mask):
+            # For a row that is all -inf, the op gives zeros.
+            kept, fill = 0.0 if bias is None else bias, -np.inf if term.zeroes else _ABSORBING
+            bias = tf.where(x, kept, fill) if term.keeps else tf.where(x, fill, kept)
+        else:
+            x = x if term.factor == 1 else x * term.factor
+            bias = x if bias is None else bias + x
+    return bias
+
+
+def _aligned(x: tf.Tensor, labels: str, wanted: str) -> tf.Tensor:
+    """Gives `x`, which has the last of `labels`, the axes `wanted`."""
+    labels = labels[len(labels) - x.shape.rank :]
+    for axis in reversed(wanted):
+        if axis not in labels:
+            x, labels = tf.expand_dims(x, 0), axis + labels
+    return reorder(x, labels, wanted)

@@ -1,0 +1,246 @@
+"""Finds attention by walking back from its last product: weights, softmax, masks, first product.
+
+Every axis on the way carries a label, as in an einsum, so no layout or spelling is listed. The
+labels are those of the last product, and `SUMMED` for the axis that the first one sums over.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.ir import products
+from tf_octet.ir.editor import Editor
+from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.stock import Stock
+
+SUMMED = "?"
+# A score that reaches the softmax as at most this much is masked.
+_LARGEST_FILL = -1e4
+_MOST_TERMS = 12
+
+
+class View(NamedTuple):
+    """A tensor with a label for each axis. A term of lower rank has the last of the labels."""
+
+    tensor: Tensor
+    labels: str
+
+    def size(self, label: str) -> int | None:
+        """The static length of an axis. The empty label stands for one that is left out."""
+        return (self.tensor.shape or ())[self.labels.index(label)] if label else 1
+
+
+class Addend(NamedTuple):
+    """Adds `factor` times a float tensor to the scores."""
+
+    view: View
+    factor: float
+
+    def times(self, factor: float) -> Addend:
+        return self._replace(factor=self.factor * factor)
+
+
+class Mask(NamedTuple):
+    """Keeps the scores where a boolean tensor equals `keeps`, and puts `fill` elsewhere.
+
+    With `zeroes` it also clears the weights after the softmax, as Keras's `Softmax` layer does.
+    """
+
+    view: View
+    keeps: bool
+    fill: float
+    zeroes: bool = False
+
+    def times(self, factor: float) -> Mask:
+        return self._replace(fill=self.fill * factor)
+
+
+Term = Addend | Mask
+
+
+class Axes(NamedTuple):
+    """The label of each role. `head` is empty if there is no such axis."""
+
+    batch: str
+    head: str
+    query: str
+    key: str
+    channel: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Pattern:
+    """`softmax(query @ key.T * scale, with the terms applied in order) @ value`, as `result`."""
+
+    query: View
+    key: View
+    value: View
+    result: View
+    axes: Axes
+    heads: int
+    key_size: int
+    value_size: int
+    scale: float
+    terms: tuple[Term, ...]
+
+
+class _Scores(NamedTuple):
+    """The result of `product` times `scale`, with the terms applied in order."""
+
+    product: Stock
+    labels: str
+    scale: float = 1.0
+    terms: tuple[Term, ...] = ()
+
+    def operands(self) -> list[View]:
+        *own, result = products.einsum_terms(self.product) or ("",)
+        renamed = dict(zip(result, self.labels, strict=True))
+        labels = ("".join(renamed.get(axis, SUMMED) for axis in term) for term in own)
+        return list(map(View, self.product.inputs, labels))
+
+
+def shared_tensors(graph: Graph) -> set[Tensor]:
+    """Those whose elements are needed twice, so that fusing their producers would save nothing."""
+    reads = Counter(t for node in graph.nodes if node.kind != "Shape" for t in node.inputs)
+    return {tensor for tensor in reads if reads[tensor] > 1} | set(graph.outputs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Finder:
+    editor: Editor
+    shared: set[Tensor]
+
+    def find(self, last: Stock) -> Pattern | None:
+        """The attention that ends in the product `last`, if there is one."""
+        labels = products.einsum_terms(last)
+        if labels is None or last.float_reason or last.output.dtype != tf.float32:
+            return None
+        a, b, result = map(View, last.inputs + last.outputs, labels)
+        return self._pattern(a, b, result) or self._pattern(b, a, result)
+
+    def _pattern(self, weights: View, value: View, result: View) -> Pattern | None:
+        weights = self._behind_transposes(weights)
+        scores = self._behind_softmax(weights)
+        if scores is None:
+            return None
+        query, key = sorted(scores.operands(), key=lambda view: weights.labels[-1] in view.labels)
+        axes = _roles(weights, query, key, value, result)
+        if axes is None or _terms_enlarge(scores, weights, axes):
+            return None
+        query, query_factor = self._behind_factors(query)
+        key, key_factor = self._behind_factors(key)
+        value = self._behind_transposes(value)
+        heads = query.size(axes.head)
+        key_size, value_size = query.size(SUMMED) or key.size(SUMMED), value.size(axes.channel)
+        same_heads = heads == key.size(axes.head) == value.size(axes.head)
+        if not (heads and same_heads and key_size and value_size):
+            return None
+        scale = scores.scale * query_factor * key_factor
+        return Pattern(
+            query, key, value, result, axes, heads, key_size, value_size, scale, scores.terms
+        )
+
+    def _behind_softmax(self, weights: View) -> _Scores | None:
+        kept = None
+        if (select := self._inner(weights, "SelectV2")) and _scalar(select.inputs[2]) == 0:
+            kept, weights = (View(tensor, weights.labels) for tensor in select.inputs[:2])
+        softmax = self._inner(weights, "Softmax")
+        scores = self._scores(View(softmax.inputs[0], weights.labels)) if softmax else None
+        if scores is None:
+            return None
+        if not all(term.fill <= _LARGEST_FILL for term in scores.terms if isinstance(term, Mask)):
+            return None
+        if kept is None:
+            return scores
+        last = scores.terms[-1] if scores.terms else None
+        if not (isinstance(last, Mask) and last.keeps and last.view == kept):
+            return None
+        return scores._replace(terms=(*scores.terms[:-1], last._replace(zeroes=True)))
+
+    def _scores(self, view: View, terms_left: int = _MOST_TERMS) -> _Scores | None:
+        """Explains `view` as a product with factors and terms."""
+        view, factor = self._behind_factors(view)
+        if (node := self._inner(view, *products.MATMULS, "Einsum")) and products.einsum_terms(node):
+            return _Scores(node, view.labels, factor)
+        for before, term in self._last_terms(view) if terms_left else ():
+            scores = self._scores(View(before, view.labels), terms_left - 1)
+            if scores and term.view.tensor.shape is not None:
+                terms = tuple(each.times(factor) for each in (*scores.terms, term))
+                return scores._replace(scale=scores.scale * factor, terms=terms)
+        return None
+
+    def _last_terms(self, view: View) -> Iterator[tuple[Tensor, Term]]:
+        """Each way to read the producer of `view` as earlier scores and a term."""
+        if node := self._inner(view, "Add", "AddV2", "Sub"):
+            a, b = node.inputs
+            yield a, Addend(View(b, view.labels), -1 if node.op == "Sub" else 1)
+            if node.op != "Sub":
+                yield b, Addend(View(a, view.labels), 1)
+        elif node := self._inner(view, "SelectV2"):
+            condition, a, b = node.inputs
+            for before, other, keeps in ((a, b, True), (b, a, False)):
+                if (fill := _scalar(other)) is not None:
+                    yield before, Mask(View(condition, view.labels), keeps, fill)
+
+    def _behind_factors(self, view: View) -> tuple[View, float]:
+        """Looks behind transposes and positive constant factors, and gives their product."""
+        view, product = self._behind_transposes(view), 1.0
+        while node := self._inner(view, "Mul", "RealDiv"):
+            x, other = node.inputs
+            if node.op == "Mul" and x.value is not None:
+                x, other = other, x
+            factor = _scalar(other) or 0
+            if not 0 < factor < np.inf or x.rank != view.tensor.rank:
+                break
+            view = self._behind_transposes(View(x, view.labels))
+            product *= factor if node.op == "Mul" else 1 / factor
+        return view, product
+
+    def _behind_transposes(self, view: View) -> View:
+        while node := self._inner(view, "Transpose"):
+            x, order = node.inputs[0], node.inputs[1].value
+            if order is None or x.shape is None:
+                break
+            view = View(x, "".join(view.labels[axis] for axis in np.argsort(order % len(order))))
+        return view
+
+    def _inner(self, view: View, *ops: str) -> Stock | None:
+        """The producer, if it is one of `ops` and nothing else needs its result."""
+        node = self.editor.stock(view.tensor, *ops)
+        usable = node and not node.float_reason and view.tensor not in self.shared
+        return node if usable and view.tensor.rank == len(view.labels) else None
+
+
+def _roles(weights: View, query: View, key: View, value: View, result: View) -> Axes | None:
+    """None unless each tensor has just the axes that it has in attention, in any order."""
+    keys = weights.labels[-1]  # The softmax's axis.
+    outer = "".join(axis for axis in weights.labels[:-1] if axis in key.labels)
+    queries = "".join(axis for axis in weights.labels if axis not in outer + keys)
+    channels = "".join(axis for axis in value.labels if axis not in outer + keys)
+    if len(outer) not in (1, 2) or len(queries) != 1 or len(channels) != 1:
+        return None
+    wanted = (
+        (query, queries + SUMMED),
+        (key, keys + SUMMED),
+        (value, keys + channels),
+        (result, queries + channels),
+    )
+    fits = all(sorted(view.labels) == sorted(outer + own) for view, own in wanted)
+    return Axes(outer[0], outer[1:], queries, keys, channels) if fits else None
+
+
+def _terms_enlarge(scores: _Scores, weights: View, axes: Axes) -> bool:
+    """Whether a term broadcasts the scores. The op lets it do so along the batch alone."""
+    product = View(scores.product.output, scores.labels)
+    return any(product.size(a) == 1 != weights.size(a) for a in (axes.head, axes.query, axes.key))
+
+
+def _scalar(tensor: Tensor) -> float | None:
+    value = tensor.value
+    return float(value.item()) if value is not None and value.size == 1 else None

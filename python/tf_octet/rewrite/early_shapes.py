@@ -1,0 +1,47 @@
+"""Reads free dimensions from tensors that exist anyway, so that the others can be fused away."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from tf_octet.ir import products
+from tf_octet.ir.editor import Editor, rewrite
+from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.stock import Stock
+from tf_octet.operators.sizes import Sizes
+
+
+def ask_shapes_early(graph: Graph) -> Graph:
+    """Points each `Shape` at the model's inputs or at those of weighted products, if it can."""
+    sizes = Sizes(graph)
+    holders: dict[int, tuple[Tensor, int]] = {}
+
+    def hold(tensor: Tensor) -> None:
+        for axis, size in enumerate(sizes.of(tensor)):
+            holders.setdefault(size, (tensor, axis))
+
+    for tensor in graph.inputs:
+        hold(tensor)
+
+    def rule(node: Stock, editor: Editor) -> list[Tensor] | None:
+        if products.einsum_terms(node) and any(t.value is not None for t in node.inputs):
+            hold(min(node.inputs, key=lambda t: t.value is not None))
+        if node.op != "Shape" or not node.inputs[0].shape:
+            return None
+        pairs = list(zip(node.inputs[0].shape, sizes.of(node.inputs[0]), strict=True))
+        free = [size for n, size in pairs if n is None]
+        if not all(size in holders and holders[size][0] is not node.inputs[0] for size in free):
+            return None
+        dtype = node.output.dtype
+
+        def stack(*sources: tf.Tensor) -> tf.Tensor:
+            found = {
+                n: tf.shape(t, dtype)[holders[n][1]] for n, t in zip(free, sources, strict=True)
+            }
+            return tf.stack(
+                [found[size] if n is None else tf.constant(n, dtype) for n, size in pairs]
+            )
+
+        return editor.trace(node, stack, *(holders[size][0] for size in free))
+
+    return rewrite(graph, Stock, rule)

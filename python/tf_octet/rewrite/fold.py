@@ -1,0 +1,96 @@
+"""Computes what is known at conversion, drops what does nothing, and merges repeated work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.ir import execute
+from tf_octet.ir.editor import Editor, rewrite
+from tf_octet.ir.graph import Graph, Tensor, as_array, constant
+from tf_octet.ir.stock import Stock
+
+# A result may be this much larger than its operands. Beyond it, a Fill or Tile bloats the file.
+_MAX_GROWTH = 4096
+
+
+def fold(graph: Graph) -> Graph:
+    seen: dict[Hashable, Sequence[Tensor]] = {}
+
+    def rule(node: Stock, editor: Editor) -> Sequence[Tensor] | None:
+        if not node.pure or node.functions:
+            return None
+        key = _key(node)
+        if key not in seen:
+            result = _evaluate(node) or _from_shapes(node, editor) or _unchanged(node)
+            seen[key] = result or node.outputs
+            return result
+        return seen[key]
+
+    return rewrite(graph, Stock, rule)
+
+
+def _key(node: Stock) -> Hashable:
+    attrs = sorted((k, v.SerializeToString(deterministic=True)) for k, v in node.attrs.items())
+    return node.op, node.float_reason, tuple(attrs), tuple(map(_identity, node.inputs))
+
+
+def _identity(tensor: Tensor) -> Hashable:
+    if tensor.value is None or tensor.dtype == tf.string:
+        return tensor
+    return tensor.dtype, tensor.shape, tensor.digest
+
+
+def _evaluate(node: Stock) -> list[Tensor] | None:
+    if any(t.value is None for t in node.inputs) or node.op.startswith("Placeholder"):
+        return None
+    if not all(t.dtype.is_numpy_compatible and not t.dtype.is_quantized for t in node.outputs):
+        return None
+    limit = _MAX_GROWTH + sum(t.value.size for t in node.inputs if t.value is not None)
+    if any(math.prod(n or 1 for n in t.shape or ()) > limit for t in node.outputs):
+        return None
+    try:
+        values = node.compute(*map(execute.known_value, node.inputs))
+    except tf.errors.OpError:  # Left for the run to report, or for XLA-only layouts to be undone.
+        return None
+    return [constant(as_array(value), value.dtype, node.name) for value in values]
+
+
+def _from_shapes(node: Stock, editor: Editor) -> list[Tensor] | None:
+    """Replaces the static part of a shape, even where other dimensions are free."""
+    shape_op = node if node.op == "Shape" else None
+    if node.op in ("StridedSlice", "GatherV2") and all(
+        t.value is not None for t in node.inputs[1:]
+    ):
+        shape_op = editor.stock(node.inputs[0], "Shape")
+    if shape_op is not None and shape_op.inputs[0].shape is not None:
+        dims = tf.constant(
+            [-1 if n is None else n for n in shape_op.inputs[0].shape], node.output.dtype
+        )
+        if shape_op is not node:
+            [dims] = node.compute(dims, *map(execute.known_value, node.inputs[1:]))
+        return [constant(dims, dims.dtype)] if np.all(dims.numpy() >= 0) else None
+    target = node.output.shape if node.op == "Reshape" and node.inputs[1].value is None else None
+    if target is not None and target.count(None) <= 1 and 0 not in target:
+        dims = constant([n or -1 for n in target], node.inputs[1].dtype)
+        return [editor.copy(node, inputs=[node.inputs[0], dims])]
+    return None
+
+
+def _unchanged(node: Stock) -> list[Tensor] | None:
+    if node.op == "Cast":
+        same = node.inputs[0].dtype == node.output.dtype
+    elif node.op == "Transpose":
+        order = node.inputs[1].value
+        same = order is not None and bool((order == np.arange(order.size)).all())
+    elif node.op in ("Reshape", "EnsureShape"):
+        shape = node.output.shape
+        same = shape is not None and shape == node.inputs[0].shape and shape.count(None) <= 1
+    elif node.op == "Pad":
+        same = node.inputs[1].value is not None and not node.inputs[1].value.any()
+    else:
+        same = False
+    return node.inputs[:1] if same else None

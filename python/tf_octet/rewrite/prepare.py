@@ -1,0 +1,124 @@
+"""The first half of a conversion: from a model and its data to simplified graphs and batches."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_octet.frontend import graph_size, naming
+from tf_octet.frontend.data import batches as read_batches
+from tf_octet.frontend.freeze import freeze
+from tf_octet.frontend.interface import Interface, Key
+from tf_octet.frontend.keep_float import mark_float
+from tf_octet.frontend.sources import Source, open_source
+from tf_octet.ir.graph import Array, Graph, Tensor
+from tf_octet.ir.importer import import_function
+from tf_octet.rewrite import joining
+from tf_octet.rewrite.fold import fold
+from tf_octet.rewrite.simplify import simplify
+from tf_octet.rewrite.widen import widen
+
+# The samples are kept, because the data may be readable only once and is needed several times.
+MAX_DATA_BYTES = 2**30
+
+
+@dataclasses.dataclass(eq=False)
+class Prepared:
+    """A model that is ready to be planned.
+
+    Attributes:
+        graph: The functions that the data fits, joined and simplified.
+        batches: The calibration data, in the order of `graph.inputs`. Empty if there is none.
+        interfaces: Every signature and method, with `CALL` first.
+        parts: For those in `graph`, where they lie.
+        others: The simplified graphs of the rest.
+        resources: The variables, tables and assets that the graphs capture.
+        initial: The values of those variables before any calibration ran.
+        source: The float model, which the captured tables need alive.
+    """
+
+    graph: Graph
+    batches: list[list[Array]]
+    interfaces: dict[Key, Interface]
+    parts: dict[Key, joining.Part]
+    others: dict[Key, Graph]
+    resources: list[Any]
+    initial: list[tuple[tf.Variable, tf.Tensor]]
+    source: Source
+
+
+def prepare(
+    model: Any, data: Any, keep_float: Sequence[str] = (), samples: int | None = None
+) -> Prepared:
+    source, data = open_source(model, data)
+    graphs, resources = _import(source, keep_float)
+    graph_size.check(graphs.values())
+    initial = [(v, v.read_value()) for v in resources if isinstance(v, tf.Variable)]
+    interfaces = {key: endpoint.interface for key, endpoint in source.endpoints.items()}
+    main, batches = _read_data(data, samples, graphs, interfaces)
+    graph, parts, others = graphs[main], {main: joining.whole(graphs[main])}, {}
+    for key, other in graphs.items():
+        twin = next((k for k in parts if graphs[k] is other), None)
+        specs = interfaces[main].flat_specs, interfaces[key].flat_specs
+        if twin is not None:
+            parts[key] = parts[twin]
+        elif joined := joining.join(graph, specs[0], other, specs[1]):
+            graph, parts[key] = joined
+        else:
+            others[key] = simplify(other)
+    graph = simplify(graph, batches[0] if batches else None)
+    return Prepared(graph, batches, interfaces, parts, others, resources, initial, source)
+
+
+def _import(source: Source, keep_float: Sequence[str]) -> tuple[dict[Key, Graph], list[Any]]:
+    functions = list({id(e): e for e in source.endpoints.values()}.values())
+    captured: dict[int, Tensor] = {}
+    graphs = [import_function(endpoint.function, captured) for endpoint in functions]
+    for endpoint, graph in zip(functions, graphs, strict=True):
+        naming.name_after_layers(graph.nodes, source.layers, endpoint.function.variables)
+    nodes = [node for graph in graphs for node in graph.nodes]
+    # A portable model has only stock ops, but is known by its root, as `q` itself is.
+    ours = hasattr(getattr(source.root, "_root", source.root), "octet_weights")
+    if ours or any(node.kind in ("OctetQuantize", "OctetDynamicMatMul") for node in nodes):
+        raise ValueError("The model is quantized already. Start from the float model.")
+    mark_float(nodes, keep_float, source.layers.values())
+    graphs, resources = freeze(graphs)
+    folded = {id(e): fold(widen(graph)) for e, graph in zip(functions, graphs, strict=True)}
+    return {key: folded[id(endpoint)] for key, endpoint in source.endpoints.items()}, resources
+
+
+def _read_data(
+    data: Any, samples: int | None, graphs: dict[Key, Graph], interfaces: dict[Key, Interface]
+) -> tuple[Key, list[list[Array]]]:
+    """Finds the function with the most weights that the data fits, and reads the data for it."""
+    errors = []
+    for key in sorted(graphs, key=lambda key: -_weight_count(graphs[key])):
+        if not interfaces[key].flat_specs:
+            continue
+        if data is None:
+            return key, []
+        attempt, data = itertools.tee(data) if isinstance(data, Iterator) else (data, data)
+        stream = read_batches(attempt, interfaces[key].specs, samples)
+        try:
+            batches = [next(stream)]
+        except ValueError as error:
+            errors.append(error)
+            continue
+        del data  # A copy that is never read would hold on to every item.
+        size = 0
+        for batch in stream:
+            size += sum(array.nbytes for array in batches[-1])
+            if size >= MAX_DATA_BYTES:
+                break
+            batches.append(batch)
+        return key, batches
+    raise errors[0] if errors else ValueError("The model takes no inputs.")
+
+
+def _weight_count(graph: Graph) -> int:
+    constants = {t for node in graph.nodes for t in node.inputs if t.dtype.is_floating}
+    return sum(t.value.size for t in constants if t.value is not None and t.value.ndim > 1)

@@ -1,0 +1,81 @@
+"""Gives one spelling to operations that TensorFlow and Keras write in several ways."""
+
+from __future__ import annotations
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.ir.editor import Editor, probe_shapes, rewrite
+from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.stock import BATCH_NORMS, Stock
+
+
+def respell(graph: Graph) -> Graph:
+    read = {t for node in graph.nodes for t in node.inputs} | set(graph.outputs)
+
+    def rule(node: Stock, editor: Editor) -> list[Tensor] | None:
+        if node.op in BATCH_NORMS and read.isdisjoint(node.outputs[1:]):
+            return _batch_norm(node, editor)
+        if node.op == "BiasAdd" and node.attr("data_format") == "NCHW" and node.output.rank:
+            return editor.trace(node, lambda x, b: x + _on_axis(b, x, "NCHW"), *node.inputs)
+        if node.op == "AddN":
+            return (
+                editor.trace(node, lambda *xs: sum(xs[1:], xs[0]), *node.inputs)
+                if _real(node)
+                else None
+            )
+        if node.op == "Conv":
+            return _general_conv(node, editor)
+        return _tensordot(node, editor) if node.op == "Reshape" else None
+
+    return rewrite(graph, Stock, rule)
+
+
+def _real(node: Stock) -> bool:
+    return bool(node.output.dtype == tf.float32)
+
+
+def _on_axis(vector: tf.Tensor, x: tf.Tensor, data_format: str) -> tf.Tensor:
+    trailing = x.shape.rank - 2 if data_format.startswith("NC") else 0
+    return tf.reshape(vector, [-1] + [1] * trailing)
+
+
+def _batch_norm(node: Stock, editor: Editor) -> list[Tensor] | None:
+    if node.attr("is_training") or not _real(node) or not node.inputs[0].rank:
+        return None
+
+    def normalize(x: tf.Tensor, *vectors: tf.Tensor) -> tf.Tensor:
+        gamma, beta, mean, variance = (_on_axis(v, x, node.attr("data_format")) for v in vectors)
+        return tf.nn.batch_normalization(x, mean, variance, beta, gamma, node.attr("epsilon"))
+
+    return editor.trace(node, normalize, *node.inputs) + node.outputs[1:]
+
+
+def _general_conv(node: Stock, editor: Editor) -> list[Tensor] | None:
+    if node.inputs[0].rank != 4 or node.attr("batch_dims") != 1:
+        return None
+    attrs = {name: node.attr(name) for name in ("strides", "padding", "explicit_paddings")}
+    attrs["dilations"] = node.attr("dilations") or [1] * 4
+    attrs["data_format"] = "NHWC" if node.attr("data_format") == "CHANNELS_LAST" else "NCHW"
+    return editor.trace(
+        node, lambda x, w: tf.raw_ops.Conv2D(input=x, filter=w, **attrs), *node.inputs
+    )
+
+
+def _tensordot(node: Stock, editor: Editor) -> list[Tensor] | None:
+    """A Dense layer of higher rank flattens its input, multiplies, and restores the axes."""
+    product = editor.stock(node.inputs[0], "MatMul")
+    if not product or product.attr("transpose_a") or product.attr("transpose_b"):
+        return None
+    flatten, weights = editor.stock(product.inputs[0], "Reshape"), product.inputs[1]
+    if not flatten or weights.value is None or not editor.read_once(product.output):
+        return None
+    x = flatten.inputs[0]
+    if not x.rank or x.rank < 3 or x.channels != len(weights.value):
+        return None
+    for shape in probe_shapes(x):
+        wanted = np.array([*shape[:-1], weights.value.shape[1]])
+        target = editor.probe(node.inputs[1], x, shape)
+        if target is None or len(target) != x.rank or not ((target == wanted) | (target < 0)).all():
+            return None
+    return editor.trace(node, lambda x, w: tf.raw_ops.BatchMatMulV2(x=x, y=w), x, weights)

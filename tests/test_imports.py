@@ -7,8 +7,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "python" / "tf_octet"
-# `q.to_keras()` imports this when it is called, since a Keras layer in turn loads saved models.
-EXCEPTION = ("tf_octet.model.quantized", "tf_octet.layers.converted")
 
 
 def name_of(path):
@@ -32,7 +30,7 @@ def imports(module):
                 yield inner if inner in MODULES else node.module
 
 
-GRAPH = {m: {i for i in imports(m) if i in MODULES and (m, i) != EXCEPTION} for m in MODULES}
+GRAPH = {m: {i for i in imports(m) if i in MODULES} for m in MODULES}
 
 
 def test_each_part_imports_only_those_after_it():

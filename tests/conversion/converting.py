@@ -71,8 +71,7 @@ class Converted:
 
     def count(self, kind):
         """How many nodes of a kind the int8 graph has. A model op counts as its float node."""
-        int8 = [n.layer if n.kind == "Int8Layer" else n for n in self.lowered.nodes]
-        return sum(node.kind == kind for node in int8)
+        return sum(node.kind == kind for node in self.lowered.nodes)
 
     @property
     def round_trips(self):

@@ -14,7 +14,7 @@ from tf_octet.calibrate.peaks import ROWS, Peaks, outlier_row
 from tf_octet.calibrate.sensitivity import probes
 from tf_octet.evaluate.fidelity import Sqnr
 from tf_octet.ir.graph import Graph, Tensor
-from tf_octet.operators.nodes import Activation, Conv, Depthwise, MatMul, Window
+from tf_octet.operators import Activation, Conv, Depthwise, MatMul, Window
 from tf_octet.rewrite.prepare import prepare
 
 

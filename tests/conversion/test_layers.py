@@ -262,7 +262,7 @@ def test_mixed_precision_keeps_its_dtypes(policy):
     layers = [conv(dtype=policy), norm(dtype=policy), L.Activation("swish", dtype=policy)]
     model, x = chain(IMAGE, *layers, conv(dtype=policy)), noise(8, *IMAGE)
     q = convert(model, x)
-    assert [node.kind for node in q.lowered.nodes] == ["Quantize", "Int8Layer", "Int8Layer", "Cast"]
+    assert [node.kind for node in q.lowered.nodes] == ["Quantize", "Conv", "Conv", "Cast"]
     assert q(x)[0].dtype == model(x).dtype
     assert sqnr(model(x), q(x)) > CLOSE_DB
 

@@ -10,8 +10,8 @@ import tensorflow as tf
 from converting import functional, noise, seeded, sqnr
 
 import tf_octet as octet
-from tf_octet import cli
-from tf_octet.backend import module, portable, stock_forms
+from tf_octet import cli, operators
+from tf_octet.backend import module, portable
 from tf_octet.ir.stock import decode_attr
 from tf_octet.ops import Epilogue, library
 
@@ -92,7 +92,7 @@ def rewritten(function, path, *specs):
     root.run = tf.function(function, input_signature=specs, autograph=False)
     tf.saved_model.save(root, path)
     portable.make_portable(path)
-    assert not any(op.encode() in graph_of(path) for op in stock_forms.FORMS)
+    assert not any(op.encode() in graph_of(path) for op in operators.FORMS)
     return root.run, tf.saved_model.load(path).run
 
 
@@ -109,7 +109,7 @@ def test_every_model_op_has_a_form_that_follows_it(tmp_path):
     ops = [op for op in plugin.get_concrete_function().graph.get_operations() if "Octet" in op.type]
     registered = {name for name in dir(library.load()) if name.startswith("Octet")}
     stock_compatible = {f"Octet{name}" for name in octet.raw_ops.__all__}
-    assert {op.type for op in ops} == set(stock_forms.FORMS) == registered - stock_compatible
+    assert {op.type for op in ops} == set(operators.FORMS) == registered - stock_compatible
     with tf.device("CPU"):
         for op, expected, actual in zip(ops, plugin(Q, X), stock(Q, X), strict=True):
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), op
@@ -180,7 +180,7 @@ def test_a_loaded_model_becomes_one_that_needs_no_plugin(tmp_path, run_python, m
 
 def test_an_op_without_a_form_is_named_and_nothing_is_written(tmp_path, monkeypatch):
     q = octet.quantize(functional((4,), L.Dense(8)))
-    monkeypatch.delitem(stock_forms.FORMS, "OctetDynamicMatMul")
+    monkeypatch.delitem(operators.FORMS, "OctetDynamicMatMul")
     with pytest.raises(ValueError, match="OctetDynamicMatMul, which has no form in stock ops"):
         q.save(tmp_path / "model", portable=True)
     assert not list(tmp_path.iterdir())

@@ -8,8 +8,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tf_octet.backend.stock_forms import FORMS
 from tf_octet.ir.stock import decode_attr
+from tf_octet.operators import FORMS
 from tf_octet.stock_graphs import all_nodes
 
 # TensorFlow's own ops of these names have the same signatures and results.

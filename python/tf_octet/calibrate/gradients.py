@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_octet.ir.graph import Array, Node, Tensor
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.nodes import Conv, Depthwise, MatMul, Weighted, Window
+from tf_octet.operators import Conv, Depthwise, MatMul, Weighted, Window
 
 _Layer = Conv | Depthwise | MatMul
 

@@ -12,7 +12,7 @@ import dataclasses
 import numpy as np
 
 from tf_octet.ir.graph import Array
-from tf_octet.operators.nodes import Conv, Depthwise, MatMul, Weighted, Window
+from tf_octet.operators import Conv, Depthwise, MatMul, Weighted, Window
 
 # 32 channels of a 3 x 3 filter. Larger blocks need more samples than a calibration set has.
 _BLOCK_ROWS = 288

@@ -17,7 +17,9 @@ from tf_octet.calibrate.moments import WEIGHT_NOISE
 from tf_octet.calibrate.statistics import Statistics
 from tf_octet.ir.graph import Array, Tensor
 from tf_octet.ir.plan import Tie
+from tf_octet.ir.scheme import ACTIVATION_CODES, WEIGHT_CODES
 
+_TOP = ACTIVATION_CODES.largest
 # A range ends some multiples of the tail's scale beyond the start of the tail.
 _HEADROOMS = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0, 16.0)
 _TAIL_PEAKS = 8
@@ -127,7 +129,7 @@ class _Tails:
 def _cover(reach: Array, price: Array) -> tuple[Array, int]:
     """The steps and zero point that cover `[side, channel]` with the least rounding error."""
     above, below = reach[0].any(), reach[1].any()
-    choices = np.arange(1, 255) if above and below else np.array([255 if below else 0])
+    choices = np.arange(1, _TOP) if above and below else np.array([_TOP if below else 0])
     steps = _steps(reach, choices[:, None])
     best = (steps**2 @ price).argmin()
     return steps[best], int(choices[best])
@@ -135,7 +137,7 @@ def _cover(reach: Array, price: Array) -> tuple[Array, int]:
 
 def _steps(reach: Array, zero_point: Array) -> Array:
     steps: Array = np.maximum(
-        reach[0] / np.maximum(255 - zero_point, 1), reach[1] / np.maximum(zero_point, 1)
+        reach[0] / np.maximum(_TOP - zero_point, 1), reach[1] / np.maximum(zero_point, 1)
     )
     return steps
 
@@ -145,7 +147,7 @@ def _cost(
 ) -> Array:
     """The expected output error for each row of `steps`."""
     steps = np.maximum(steps, _SMALLEST_STEP)
-    ends = steps[:, None] * np.array([255 - zero_point, zero_point])[:, None]
+    ends = steps[:, None] * np.array([_TOP - zero_point, zero_point])[:, None]
     measured = (np.maximum(peaks[:, : tails.count + 1] - ends[:, :, None], 0) ** 2).sum(2)
     # Clipping is rare, so a few samples often miss it. The fitted tail has its say as well.
     beyond = np.maximum(ends - tails.start, 0) / np.maximum(tails.scale, _SMALLEST_STEP)
@@ -165,7 +167,9 @@ def _weight_noise(steps: Array, prices: _Prices) -> Array:
     folded = prices.gain * steps
     top = folded.max(1, keepdims=True)
     largest = top[:, 0] ** 2 * np.cbrt(15 * ((folded / top) ** 6).sum(1))
-    noise: Array = WEIGHT_NOISE * largest / (12 * 127**2) * (steps**-2 @ prices.weights)
+    noise: Array = (
+        WEIGHT_NOISE * largest / (12 * WEIGHT_CODES.largest**2) * (steps**-2 @ prices.weights)
+    )
     return noise
 
 
@@ -205,5 +209,5 @@ def by_slot(tie: Tie, combine: np.ufunc, by_channel: Callable[[Tensor], Array]) 
 
 def _usable(steps: Array) -> Array:
     """Any step codes a tensor of zeros exactly, so it gets one that suits values up to 1."""
-    steps = np.maximum(steps, _SMALLEST_STEP) if steps.any() else np.full_like(steps, 1 / 255)
+    steps = np.maximum(steps, _SMALLEST_STEP) if steps.any() else np.full_like(steps, 1 / _TOP)
     return steps.astype(np.float32)

@@ -9,7 +9,8 @@ from tf_octet.calibrate.gradients import before_activation
 from tf_octet.calibrate.moments import WEIGHT_NOISE
 from tf_octet.calibrate.sensitivity import Probe
 from tf_octet.ir.graph import Array
-from tf_octet.operators.nodes import MatMul
+from tf_octet.ir.scheme import ROW_CODES, WEIGHT_CODES
+from tf_octet.operators import MatMul
 
 _ROWS_PER_SAMPLE = 24
 
@@ -61,10 +62,10 @@ class RowExamples:
         [(x, at_rows, at_sums)] = self._parts
         with np.errstate(all="ignore"):
             y = (x - shift) / step
-            row_steps = (y.max(1, initial=0) - y.min(1, initial=0)) / 255
+            row_steps = ROW_CODES.scales(y)[:, 0]
             # A zero is coded without error.
             rounding = np.square(row_steps) @ (at_rows * (y != 0) * np.square(step)).sum(1)
-            weight_steps = np.abs(self._node.times_inputs(step)).max(0) / 127
+            weight_steps = WEIGHT_CODES.scales(self._node.times_inputs(step))[0]
             y -= y.mean(0)
             weights = np.einsum("rc,rc->r", y, y) @ (at_sums @ np.square(weight_steps))
         total = float(rounding + WEIGHT_NOISE * weights) / (12 * self._samples)

@@ -15,7 +15,7 @@ from tf_octet.calibrate.rows import RowExamples
 from tf_octet.calibrate.sensitivity import Sensitivity, probes
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Graph, Node, Tensor
-from tf_octet.operators.nodes import Embedding, MatMul, Weighted
+from tf_octet.operators import Embedding, MatMul, Weighted
 
 # The moments of a layer come from about this many patches, and from some of every sample.
 _PATCHES = 6144

@@ -12,7 +12,8 @@ from tf_octet.frontend.interface import CALL, Interface
 from tf_octet.frontend.sources import open_source
 from tf_octet.ir.graph import Array
 from tf_octet.model import folder
-from tf_octet.model.quantized import QuantizedModel, interface_of, load
+from tf_octet.model.quantized import QuantizedModel, load
+from tf_octet.model.runnable import interface_of
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,8 @@ from tf_octet.calibrate.sensitivity import Probe
 from tf_octet.evaluate.fidelity import Sqnr
 from tf_octet.ir.graph import Array, Node
 from tf_octet.ir.plan import Encoding, Plan, Smoothing
-from tf_octet.operators.nodes import Embedding, Fused, Lookup, Weighted
+from tf_octet.ir.scheme import ACTIVATION_CODES, ROW_CODES, TABLE_CODES
+from tf_octet.operators import Embedding, Fused, Lookup, Weighted
 
 # A sum of 16 squared normal values is rarely further than this factor from its mean.
 _NOISE = 2.5
@@ -83,7 +84,7 @@ class OwnErrors:
         encodings, unrounded = self._plan.encodings, self._plan.placement.unrounded
         if isinstance(node, Embedding):
             table, rows = self._plan.weights[node], np.asarray(inputs[1])
-            return tf.constant(table.codes[rows] * table.step[rows])
+            return tf.constant(TABLE_CODES.restore(table.codes[rows], table.step[rows]))
         if node in self._plan.placement.by_row:
             codes = _row_codes(inputs[0], self._plan.smoothings[node])
         else:
@@ -106,14 +107,15 @@ class OwnErrors:
 def _codes(value: tf.Tensor, encoding: Encoding) -> tf.Tensor:
     """The codes less the zero point, as floats."""
     rounded = tf.math.rint(value / encoding.step)
-    return tf.clip_by_value(rounded, -encoding.zero_point, 255 - encoding.zero_point)
+    return tf.clip_by_value(
+        rounded, -encoding.zero_point, ACTIVATION_CODES.largest - encoding.zero_point
+    )
 
 
 def _row_codes(value: tf.Tensor, smoothing: Smoothing) -> tf.Tensor:
     """The codes less their row's zero point, times their row's step."""
     y = (np.asarray(value) - smoothing.shift) / smoothing.step
-    span = y.max(-1, keepdims=True, initial=0) - y.min(-1, keepdims=True, initial=0)
-    step = np.maximum(span / 255, np.finfo(np.float32).tiny)
+    step = ROW_CODES.scales(y.reshape(-1, y.shape[-1])).reshape(*y.shape[:-1], 1)
     return tf.constant(np.rint(y / step) * step, tf.float32)
 
 

@@ -23,6 +23,10 @@ class Encoding:
     zero_point: int
 
 
+# Stands in for the encoding of a float32 tensor.
+REAL = Encoding(np.array(1, np.float32), 0)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Weights:
     """A layer's int8 form: `sum(codes * (q - zero_point)) * step + bias`, for input codes `q`.

@@ -1,6 +1,5 @@
 """Keras 3 layers over the ops. Importing tf_octet registers them for reloading."""
 
-from tf_octet.layers import converted as _converted  # noqa: F401  (registers its layer)
 from tf_octet.layers.codes import Dequantize, Quantize, QuantizedReluX
 from tf_octet.layers.conv import QuantizedConv2D, QuantizedConv2DAndRelu
 

@@ -7,7 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_octet.layers.base import Coding, Layer, as_range, register
+from tf_octet.keras_base import register
+from tf_octet.layers.base import Coding, Layer, as_range
 from tf_octet.ops import Ops
 
 

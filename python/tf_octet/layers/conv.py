@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 from typing_extensions import Self
 
-from tf_octet.layers.base import Coding, Layer, as_range, register
+from tf_octet.keras_base import register
+from tf_octet.layers.base import Coding, Layer, as_range
 from tf_octet.ops import Epilogue, Ops
 
 # By Keras's name. The others need no function in the epilogue, only bounds.

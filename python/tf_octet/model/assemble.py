@@ -11,7 +11,7 @@ from tf_octet.ir import products
 from tf_octet.ir.graph import Graph, Tensor
 from tf_octet.ir.plan import Plan
 from tf_octet.model.quantized import QuantizedModel
-from tf_octet.operators.nodes import Embedding, Weighted
+from tf_octet.operators import Embedding, Weighted
 from tf_octet.plan.borrow import borrow_plan
 from tf_octet.plan.without_data import plan_without_data
 from tf_octet.report import Report

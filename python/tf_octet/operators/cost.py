@@ -13,7 +13,7 @@ from tf_octet.ir import execute
 from tf_octet.ir.graph import Graph, Node, Shape
 from tf_octet.ir.products import CONVS, MATMULS, PRODUCTS, TRANSPOSED_CONVS
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.nodes import Attention, Embedding, Weighted
+from tf_octet.operators.base import Operator
 
 
 def multiply_adds(graph: Graph, batch: Sequence[Any] | None) -> dict[Node, int]:
@@ -39,13 +39,10 @@ def multiply_adds(graph: Graph, batch: Sequence[Any] | None) -> dict[Node, int]:
 
 def _work(node: Node, shapes: Sequence[Any], rows: int, trips: int) -> int | None:
     """`shapes` lists the inputs' shapes, then the outputs'. An unknown one is None."""
-    if isinstance(node, Weighted):
-        return math.prod(shapes[-1]) * len(node.matrix(node.weights))
-    if isinstance(node, Attention):
-        pairs = math.prod(shapes[-1][:2]) * shapes[1][1]
-        return int(pairs * node.heads * (node.key_size + node.value_size))
+    if isinstance(node, Operator):
+        return node.multiply_adds(shapes)
     if not isinstance(node, Stock):
-        return 0 if isinstance(node, Embedding) else None
+        return None
     if node.op in PRODUCTS:
         return _count(node.op, shapes, node.attr)
     return _in_functions(node.functions, rows) * trips or None

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_octet.ir.graph import Array, Node, Tensor
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.nodes import MaxPool
+from tf_octet.operators.pooling import MaxPool
 
 # In these ops an element's channel stays the same modulo both channel counts.
 _CYCLIC = ("Reshape", "Squeeze", "ExpandDims", "Tile", "DepthToSpace", "SpaceToDepth")

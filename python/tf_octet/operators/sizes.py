@@ -13,10 +13,10 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from tf_octet import operators
 from tf_octet.ir import products
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.stock import ELEMENTWISE, Stock
-from tf_octet.operators import nodes
 
 Dims = tuple[int, ...]
 
@@ -58,13 +58,13 @@ class Sizes:
         return tuple(self._random.getrandbits(64) | 2**64 if n is None else n for n in known)
 
     def _infer(self, node: Node, dims: list[Dims]) -> Sequence[int | None] | None:
-        if isinstance(node, nodes.Attention):
+        if isinstance(node, operators.Attention):
             masks = [] if self._masks_fit else dims[3:]
             batches = [own[:1] for own in dims[:3]] + [own[:-3] for own in masks]
             return (*_broadcast(batches), dims[0][1], None)
-        if isinstance(node, nodes.MatMul | nodes.LayerNorm):
+        if isinstance(node, operators.MatMul | operators.LayerNorm):
             return (*dims[0][:-1], None)
-        if isinstance(node, nodes.Affine | nodes.Lookup) or node.kind in _BROADCASTS:
+        if isinstance(node, operators.Affine | operators.Lookup) or node.kind in _BROADCASTS:
             return _broadcast(dims)
         if not isinstance(node, Stock):
             return None

@@ -16,7 +16,7 @@ import tensorflow as tf
 from tf_octet.ir.graph import Graph, Node, Tensor
 from tf_octet.ir.plan import Plan
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.nodes import Embedding, Lookup, Weighted
+from tf_octet.operators import Embedding, Lookup, Weighted
 from tf_octet.plan.place import place
 
 _NO_TWIN = "the calibration data does not reach it"

@@ -14,7 +14,8 @@ from tf_octet.calibrate import ranges, samples
 from tf_octet.calibrate.statistics import collect
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.plan import Encoding, Placement, Plan, Smoothing, Tie, Weights
-from tf_octet.operators.nodes import Depthwise, Embedding, Fused, MatMul, Weighted
+from tf_octet.ir.scheme import ACTIVATION_CODES
+from tf_octet.operators import Depthwise, Embedding, Fused, MatMul, Weighted
 from tf_octet.plan.compensate import compensate
 from tf_octet.plan.correct_bias import correct_bias
 from tf_octet.plan.float_shortcuts import float_shortcuts
@@ -161,7 +162,9 @@ class Planner:
         ceiling = ranges.by_slot(
             tie, np.maximum, lambda t: np.full(t.channels or 1, self._ceilings.get(t, np.inf))
         )
-        steps: Array = np.minimum(own.steps, ceiling / max(255 - own.zero_point, 1))
+        steps: Array = np.minimum(
+            own.steps, ceiling / max(ACTIVATION_CODES.largest - own.zero_point, 1)
+        )
         return steps
 
     def _round(self, node: Weighted, input_step: Array, shift: Array | None = None) -> Weights:

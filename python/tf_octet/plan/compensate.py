@@ -13,7 +13,8 @@ import numpy as np
 from tf_octet.calibrate.moments import LayerInputs
 from tf_octet.ir.graph import Array
 from tf_octet.ir.plan import Weights
-from tf_octet.operators.nodes import Weighted
+from tf_octet.ir.scheme import WEIGHT_CODES
+from tf_octet.operators import Weighted
 from tf_octet.plan.round_weights import in_steps
 
 # How far the variances are inflated, which weakens the trust in the measured correlations.
@@ -83,6 +84,6 @@ def _round_in_order(exact: Array, carry: Array) -> Array:
         for row in range(start, min(start + _PANEL, size)):
             recent = carry[..., row, None, start:row] @ errors[..., start:row, :]
             target = targets[..., row - start, :] + recent[..., 0, :]
-            codes[..., row, :] = np.rint(target).clip(-128, 127)
+            codes[..., row, :] = np.rint(target).clip(WEIGHT_CODES.lowest, WEIGHT_CODES.largest)
             errors[..., row, :] = exact[..., row, :] - codes[..., row, :]
     return codes

@@ -9,7 +9,7 @@ import numpy as np
 from tf_octet.calibrate.moments import LayerInputs
 from tf_octet.ir.graph import Array
 from tf_octet.ir.plan import Weights
-from tf_octet.operators.nodes import Weighted
+from tf_octet.operators import Weighted
 from tf_octet.plan.round_weights import in_steps
 
 

@@ -13,11 +13,16 @@ from tf_octet.ir import products
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.plan import Placement, Tie
 from tf_octet.ir.stock import Stock, is_op
-from tf_octet.operators import movement
-from tf_octet.operators.nodes import Attention, Embedding, Fused, LayerNorm, Lookup, Mul, Weighted
+from tf_octet.operators import (
+    Embedding,
+    Fused,
+    Lookup,
+    Mul,
+    Operator,
+    Weighted,
+    movement,
+)
 
-# With more products than this for one output, full-scale codes could overflow int32.
-MAX_PRODUCTS = 65_793
 # Quantizing an element costs about as much as this many float multiply-adds.
 _QUANTIZE_COST = 2
 
@@ -45,10 +50,8 @@ def place(
 def _obstacle(node: Node) -> str | None:
     if node.float_reason:
         return node.float_reason
-    if isinstance(node, Weighted) and len(node.matrix(node.weights)) > MAX_PRODUCTS:
-        return f"it sums more than {MAX_PRODUCTS} products, which could overflow int32"
-    if isinstance(node, Attention | LayerNorm):
-        return "it is a fused float32 op, with the same bits on every machine"
+    if isinstance(node, Operator):
+        return node.obstacle()
     if not isinstance(node, Stock) or movement.moved_inputs(node):
         return None
     if node.functions:
@@ -77,7 +80,7 @@ class _State:
         """The inputs that an int8 node can only take as codes."""
         if node in self.by_row:
             return []
-        return node.inputs[:1] if isinstance(node, Fused | Lookup) else movement.moved_inputs(node)
+        return node.coded_inputs() if isinstance(node, Operator) else movement.moved_inputs(node)
 
     def is_int8(self, node: Node | None) -> bool:
         return node is not None and node not in self.reasons

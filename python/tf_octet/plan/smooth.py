@@ -14,7 +14,7 @@ import numpy as np
 from tf_octet.calibrate.statistics import Statistics
 from tf_octet.ir.graph import Array
 from tf_octet.ir.plan import NO_SMOOTHING, Smoothing
-from tf_octet.operators.nodes import MatMul
+from tf_octet.operators import MatMul
 
 _FIRST_STRENGTH = 0.5
 _OTHER_STRENGTHS = (0.0, 0.2, 0.35, 0.65, 0.8, 1.0)

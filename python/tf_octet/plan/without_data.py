@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tf_octet.ir.graph import Graph, Node
 from tf_octet.ir.plan import NO_SMOOTHING, Plan, Weights
-from tf_octet.operators.nodes import Embedding, MatMul
+from tf_octet.operators import Embedding, MatMul
 from tf_octet.plan.place import place
 from tf_octet.plan.round_weights import nearest, round_table
 

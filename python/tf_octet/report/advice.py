@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from tf_octet.evaluate.own_errors import OwnError
 from tf_octet.ir.graph import Node
 from tf_octet.ir.plan import Placement
-from tf_octet.operators.nodes import MatMul
+from tf_octet.operators import MatMul
 from tf_octet.plan.budget import Outcome
 from tf_octet.report.rows import Row
 

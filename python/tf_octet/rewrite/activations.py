@@ -16,7 +16,7 @@ from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.regions import collapse
 from tf_octet.ir.stock import ELEMENTWISE, LINEAR_OPS, Stock
-from tf_octet.operators.nodes import ACTIVATIONS, Activation, Affine, Lookup
+from tf_octet.operators import ACTIVATIONS, Activation, Affine, Lookup
 
 _FAR = np.geomspace(1e-6, 1e9, 151)
 _PROBES = np.concatenate([-_FAR[::-1], np.linspace(-8, 8, 1025), _FAR]).astype(np.float32)

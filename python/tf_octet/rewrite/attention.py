@@ -9,7 +9,7 @@ from tf_octet.ir.axes import regroup, reorder
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Tensor
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.nodes import Attention
+from tf_octet.operators import Attention
 from tf_octet.rewrite.attention_pattern import (
     SUMMED,
     Axes,

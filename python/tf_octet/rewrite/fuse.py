@@ -10,8 +10,7 @@ import numpy as np
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.stock import Stock
-from tf_octet.operators import movement
-from tf_octet.operators.nodes import LINEAR, Affine, Fused, Weighted
+from tf_octet.operators import LINEAR, Affine, Fused, Weighted, movement
 
 # Input scales further apart than this would leave the small channels few codes.
 _MAX_SCALE_SPREAD = 2

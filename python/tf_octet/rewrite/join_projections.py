@@ -8,7 +8,7 @@ import numpy as np
 
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Tensor
-from tf_octet.operators.nodes import LINEAR, Attention, MatMul
+from tf_octet.operators import LINEAR, Attention, MatMul
 
 
 def join_projections(graph: Graph) -> Graph:

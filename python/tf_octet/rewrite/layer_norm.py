@@ -16,7 +16,7 @@ from tf_octet.ir import execute, regions
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.stock import BATCH_NORMS, Stock
-from tf_octet.operators.nodes import LayerNorm
+from tf_octet.operators import LayerNorm
 
 _ROOTS = frozenset({"Rsqrt", "Sqrt", "Pow", *BATCH_NORMS})
 _OTHERS = """

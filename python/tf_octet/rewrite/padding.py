@@ -6,9 +6,9 @@ import dataclasses
 
 import numpy as np
 
+from tf_octet import operators
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
-from tf_octet.operators import nodes
 
 # Models pad with a very negative number so that a max pool ignores the border. No activation that
 # int8 could hold beside ordinary values is below this one.
@@ -20,7 +20,9 @@ def fold_padding(graph: Graph) -> Graph:
 
 
 def _rule(node: Node, editor: Editor) -> Tensor | None:
-    if not isinstance(node, nodes.Conv | nodes.Depthwise | nodes.MaxPool | nodes.AvgPool):
+    if not isinstance(
+        node, operators.Conv | operators.Depthwise | operators.MaxPool | operators.AvgPool
+    ):
         return None
     expand = editor.stock(node.inputs[0], "ExpandDims")  # A 1-D layer pads before it adds an axis.
     pad = editor.stock((expand or node).inputs[0], "Pad", "PadV2")
@@ -39,14 +41,16 @@ def _rule(node: Node, editor: Editor) -> Tensor | None:
         [x] = editor.trace(expand, expand.apply, x, expand.inputs[1])
     total = pads[1:3].ravel() + (node.window.pads or 0)
     window = dataclasses.replace(node.window, padding="EXPLICIT", pads=tuple(total.tolist()))
-    own = {"pad_value": -np.inf if value else 0.0} if isinstance(node, nodes.MaxPool) else {}
+    own = {"pad_value": -np.inf if value else 0.0} if isinstance(node, operators.MaxPool) else {}
     return editor.copy(node, inputs=[x, *node.inputs[1:]], window=window, **own)
 
 
 def _takes(
-    node: nodes.Conv | nodes.Depthwise | nodes.MaxPool | nodes.AvgPool, value: float, pads: Array
+    node: operators.Conv | operators.Depthwise | operators.MaxPool | operators.AvgPool,
+    value: float,
+    pads: Array,
 ) -> bool:
-    if not isinstance(node, nodes.MaxPool):
+    if not isinstance(node, operators.MaxPool):
         return value == 0 and node.window.padding != "SAME"
     always_sees_data = bool((pads.max(axis=1) < node.ksize).all())
     ignored = value <= _IGNORED_BELOW and always_sees_data

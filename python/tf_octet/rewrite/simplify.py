@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Array, Graph, Tensor
-from tf_octet.operators.nodes import Affine, Conv, Depthwise
+from tf_octet.operators import Affine, Conv, Depthwise
 from tf_octet.operators.sizes import Sizes
 from tf_octet.rewrite.activations import collapse_activations
 from tf_octet.rewrite.attention import fuse_attention

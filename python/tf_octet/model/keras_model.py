@@ -1,7 +1,6 @@
 """A converted model as a Keras model."""
 
 import shutil
-import tempfile
 import uuid
 import weakref
 from pathlib import Path
@@ -10,15 +9,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_octet.layers.base import Layer, register
-from tf_octet.model.quantized import QuantizedModel, interface_of, load
+from tf_octet.keras_base import Layer, register
+from tf_octet.model.runnable import Runnable, interface_of, load_copy
 
 _FOLDER = "int8_model"
 # A config cannot hold a model, so a layer that `clone_model` makes from one finds it here.
-_models: weakref.WeakValueDictionary[str, QuantizedModel] = weakref.WeakValueDictionary()
+_models: weakref.WeakValueDictionary[str, Runnable] = weakref.WeakValueDictionary()
 
 
-def to_keras(model: QuantizedModel) -> keras.Model:
+def to_keras(model: Runnable) -> keras.Model:
     """A functional model around one frozen layer. Several arguments become a list of inputs."""
     interface = interface_of(model)
     inputs = interface.specs[0] if len(interface.specs) == 1 else interface.specs
@@ -93,17 +92,11 @@ class Int8Model(Layer):
 
     def load_assets(self, dir_path: str) -> None:
         # Keras deletes its folder, but a vocabulary file is read again by the next save.
-        copy = tempfile.mkdtemp(prefix="tf_octet-")
-        try:
-            model = load(shutil.copytree(Path(dir_path, _FOLDER), copy, dirs_exist_ok=True))
-        except BaseException:
-            shutil.rmtree(copy)
-            raise
-        weakref.finalize(model, shutil.rmtree, copy, ignore_errors=True)
+        model = load_copy(Runnable, lambda to: shutil.copytree(Path(dir_path, _FOLDER), to))
         self._key = uuid.uuid4().hex
         self._model = _models[self._key] = model
 
-    def _loaded(self) -> QuantizedModel:
+    def _loaded(self) -> Runnable:
         if self._model is None:
             raise ValueError(
                 f"{self.name} was made from a config, which does not hold its int8 model. "

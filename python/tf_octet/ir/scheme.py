@@ -1,0 +1,59 @@
+"""How a tensor is coded as integers."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+import numpy.typing as npt
+
+from tf_octet.ir.graph import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Scheme:
+    """A value is `(code - zero_point) * scale`.
+
+    Attributes:
+        bits: Of a code, at most 8.
+        signed: Signed codes are symmetric, with a zero point of 0.
+        axis: Each index along it has a scale of its own.
+    """
+
+    bits: int
+    signed: bool
+    axis: int = -1
+
+    @property
+    def lowest(self) -> int:
+        return -(1 << (self.bits - 1)) if self.signed else 0
+
+    @property
+    def largest(self) -> int:
+        return self.lowest + (1 << self.bits) - 1
+
+    def scales(self, values: Array) -> Array:
+        """The finest scales that cover `values` and 0. They broadcast against `values`."""
+        others = tuple(axis for axis in range(values.ndim) if axis != self.axis % values.ndim)
+        high = values.max(others, keepdims=True, initial=0)
+        low = values.min(others, keepdims=True, initial=0)
+        span = np.maximum(high, -low) if self.signed else high - low
+        scales: Array = np.maximum(span / self.largest, np.finfo(np.float32).tiny)
+        return scales
+
+    def round(self, scaled: npt.ArrayLike, zero_point: int = 0) -> Array:
+        """The nearest codes of values that have been divided by their scale."""
+        codes = np.clip(np.rint(scaled) + zero_point, self.lowest, self.largest)
+        return np.asarray(codes, np.int8 if self.signed else np.uint8)
+
+    def restore(self, codes: Array, scale: Array, zero_point: int = 0) -> Array:
+        values: Array = (codes.astype(np.float32) - zero_point) * scale
+        return values
+
+
+ACTIVATION_CODES = Scheme(8, signed=False)
+# Dynamic quantization, of a matrix: each row's scale is found at run time.
+ROW_CODES = Scheme(8, signed=False, axis=0)
+# Of a layer's weights as a matrix with a column for each output channel, and of an embedding table.
+WEIGHT_CODES = Scheme(8, signed=True)
+TABLE_CODES = Scheme(8, signed=True, axis=0)

@@ -1,0 +1,125 @@
+"""An int8 model that can be called, saved and loaded."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import types
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from tf_octet import _tf_private
+from tf_octet.frontend.interface import Interface
+from tf_octet.model import borrowing, folder
+from tf_octet.report import Report
+
+Model = TypeVar("Model", bound="Runnable")
+
+
+class Runnable(tf.Module):
+    """A `QuantizedModel` without `to_keras`, which is what a Keras layer holds."""
+
+    def __init__(
+        self, root: Any, signatures: Mapping[str, Any], parameters: Sequence[str], report: Report
+    ) -> None:
+        super().__init__(name="int8_model")
+        # Tracked, so that a tf.Module that holds this model can be saved with it.
+        self._root = root
+        # A loaded root is not a tf.Module, so `variables` would not look inside it.
+        self._held = [*root.octet_weights, *root.octet_resources]
+        [function] = getattr(root.__call__, "concrete_functions", None) or [
+            root.__call__.get_concrete_function()
+        ]
+        specs = function.structured_input_signature[0]
+        interface = Interface.create(dict(zip(parameters, specs, strict=True)))
+        self._parts = types.SimpleNamespace(
+            call=_tf_private.FlatFunction(function),
+            interface=interface,
+            borrows=borrowing.can_borrow(function),
+            signatures=dict(signatures),
+            report=report,
+        )
+
+    @property
+    def report(self) -> Report:
+        """What is int8, what stayed float and why, and the error of each layer."""
+        report: Report = self._parts.report
+        return report
+
+    @property
+    def signatures(self) -> Mapping[str, Any]:
+        """The serving signatures, by key. Each takes tensors by name and returns a dict."""
+        return types.MappingProxyType(self._parts.signatures)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs inference. Numbers are cast to the inputs' dtypes, and `training` is ignored."""
+        parts = self._parts
+        if kwargs and "training" not in parts.interface.parameters:
+            kwargs.pop("training", None)
+        if len(args) == 1 and not kwargs and parts.interface.fits_as_it_is(args[0]):
+            # The common, quick case.
+            lent = (
+                borrowing.borrow(args[0]) if parts.borrows and parts.call.runs_at_once() else None
+            )
+            tensor = _tf_private.eager_tensor(args[0]) if lent is None else lent
+            if tensor is not None:
+                return parts.call([tensor])
+        return parts.call(parts.interface.bind(args, kwargs))
+
+    def save(self, path: str | os.PathLike[str], *, portable: bool = False) -> None:
+        """Writes a SavedModel folder. A save that fails or is interrupted changes nothing.
+
+        Args:
+            path: A local folder.
+            portable: Use stock ops only, so that the model loads without tf-octet. It is as small,
+                but computes in float32: it is slower, and its bits are not promised.
+
+        Raises:
+            FileExistsError: `path` holds something other than an earlier quantized model.
+            ValueError: With `portable`, an op of tf-octet's in the model has no stock form.
+        """
+        parameters = list(self._parts.interface.parameters)
+        metadata = {"parameters": parameters, "report": self.report.to_dict()}
+        folder.write(path, self._root, self.signatures, metadata, portable)
+
+
+def interface_of(model: Runnable) -> Interface:
+    """The inputs and outputs of `model(...)`, for the rest of the package."""
+    parts = model._parts
+    outputs = tf.nest.map_structure(_as_spec, parts.call.function.structured_outputs)
+    return Interface(parts.interface.parameters, outputs)
+
+
+def _as_spec(value: Any) -> Any:
+    return (
+        value if value is None or isinstance(value, tf.TypeSpec) else tf.type_spec_from_value(value)
+    )
+
+
+def load_as(kind: type[Model], path: str | os.PathLike[str]) -> Model:
+    root, metadata = folder.read(path)
+    try:
+        parameters, report = metadata["parameters"], Report.from_dict(metadata["report"])
+        if not folder.has_checksums(metadata):
+            str(report)  # Fails now, and not on some later use, if a field has the wrong type.
+        return kind(root, root.signatures, parameters, report)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"{folder.METADATA} in {path} is damaged: {error!r}") from error
+
+
+def load_copy(kind: type[Model], fill: Callable[[Path], object]) -> Model:
+    """Loads the folder that `fill` makes, which lasts as long as the model: a save reads assets."""
+    scratch = tempfile.mkdtemp(prefix="tf_octet-")
+    try:
+        fill(Path(scratch, "model"))
+        model = load_as(kind, Path(scratch, "model"))
+    except BaseException:
+        shutil.rmtree(scratch)
+        raise
+    weakref.finalize(model, shutil.rmtree, scratch, ignore_errors=True)
+    return model

@@ -1,0 +1,72 @@
+"""Scales, shifts and sums."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.ir.editor import Editor
+from tf_octet.ir.graph import Tensor
+from tf_octet.ir.stock import Stock
+from tf_octet.operators.base import Form, Rule
+from tf_octet.operators.cast import centred
+from tf_octet.operators.fused import ARITHMETIC, Fused, portable_epilogue, varying_operands
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Affine(Fused):
+    """The epilogue alone: a batch norm, an activation or, with a residual, a broadcast sum."""
+
+    def core(self, *operands: tf.Tensor) -> tf.Tensor:
+        return operands[0]
+
+    def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
+        return ops.add(*operands, **arguments)
+
+
+def _recognize(node: Stock, editor: Editor) -> Tensor | None:
+    inputs = varying_operands(node)
+    if len(inputs) == 1 and node.op == "Neg":
+        return editor.build(Affine, node, inputs, scale=np.array(-1, np.float32))
+    if len(inputs) == 1:
+        return _with_constant(node, editor)
+    if not inputs or node.op in ("Mul", "RealDiv"):
+        return None
+    signs = np.array([1, -1 if node.op == "Sub" else 1], np.float32)
+    first, second = signs if inputs[0] is node.inputs[0] else signs[::-1]
+    fields = {"scale": np.array(first), "residual_scale": np.array(second)}
+    return editor.build(Affine, node, inputs, has_residual=True, **fields)
+
+
+def _with_constant(node: Stock, editor: Editor) -> Tensor | None:
+    leads = node.inputs[0].value is None
+    x, other = node.inputs if leads else node.inputs[::-1]
+    assert other.value is not None
+    vector = other.value.reshape(() if other.value.size == 1 else -1)
+    if x.rank != node.output.rank or (
+        vector.ndim and not vector.size == other.channels == x.channels
+    ):
+        return None
+    one = np.array(1, np.float32)
+    if node.op == "Sub":
+        fields = {"bias": -vector} if leads else {"scale": -one, "bias": vector}
+    elif node.op == "RealDiv":
+        if not leads or not vector.all():
+            return None
+        fields = {"scale": one / vector}
+    else:
+        fields = {"scale" if node.op == "Mul" else "bias": vector}
+    if not all(np.isfinite(value).all() for value in fields.values()):
+        return None
+    return editor.build(Affine, node, [x], **fields)
+
+
+def _portable(x: tf.Tensor, input_zero_point: int, **rest: Any) -> tf.Tensor:
+    return portable_epilogue(centred(x, input_zero_point), **rest)
+
+
+RULES: dict[str, Rule] = dict.fromkeys(ARITHMETIC, _recognize)
+FORMS: dict[str, Form] = {"OctetAdd": _portable}

@@ -1,0 +1,110 @@
+"""What the stages ask of a converted op. Images are NHWC."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.ir.editor import Editor
+from tf_octet.ir.graph import Array, Node, Tensor
+from tf_octet.ir.plan import Encoding, Plan
+from tf_octet.ir.stock import Stock
+
+# Replaces a stock op with an operator, or returns None.
+Rule = Callable[[Stock, Editor], Tensor | None]
+# A model op in stock ops, for portable models: the arithmetic of docs/arithmetic.md with sums in
+# float32. It takes all of its op's inputs and attributes by name, and knows no shapes.
+Form = Callable[..., tf.Tensor]
+
+# For a node that only computes, and is part of no graph.
+LOOSE: dict[str, Any] = {"name": "", "inputs": [], "outputs": []}
+FLOAT_OP = "it is a fused float32 op, with the same bits on every machine"
+
+
+class Lowering(Protocol):
+    """The int8 graph so far. A tensor of the float graph stands for its own real form."""
+
+    plan: Plan
+
+    def real(self, tensor: Tensor) -> Tensor:
+        """`tensor`, dequantized first if it exists only as codes."""
+
+    def codes(self, tensor: Tensor) -> Tensor:
+        """The codes of `tensor`, quantized first if need be."""
+
+    def either(self, tensor: Tensor) -> tuple[Tensor, Encoding]:
+        """The form in which the producer wrote `tensor`."""
+
+    def write(self, tensor: Tensor) -> Tensor:
+        """New codes, for the producer of `tensor` to write."""
+
+    def encoding(self, tensor: Tensor) -> Encoding:
+        """The plan's, with a scalar where one will do."""
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Call(Node):
+    """A node of a lowered graph. `function` holds its final numbers."""
+
+    function: Callable[..., tf.Tensor]
+    label: str
+
+    @property
+    def kind(self) -> str:
+        return self.label
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        return [self.function(*inputs)]
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Operator(Node):
+    """A float node that the converter understands. `compute` is its float function."""
+
+    def obstacle(self) -> str | None:
+        """Why it cannot be int8, whatever its neighbours are."""
+        return None
+
+    def coded_inputs(self) -> list[Tensor]:
+        """The inputs that its int8 form takes as codes with fixed scales."""
+        return self.inputs[:1]
+
+    def multiply_adds(self, shapes: Sequence[Any]) -> int | None:
+        """For the shapes of its inputs and then its output. None if it is no layer of a report."""
+        return None
+
+    def lower(self, lowering: Lowering) -> Node:
+        """Its int8 form."""
+        raise NotImplementedError
+
+    def lower_float(self, lowering: Lowering) -> Node:
+        """Its form when it stays float."""
+        for tensor in self.inputs:
+            lowering.real(tensor)
+        return self
+
+    def call(
+        self,
+        function: Callable[..., tf.Tensor],
+        inputs: list[Tensor],
+        output: Tensor,
+        label: str | None = None,
+    ) -> Call:
+        """A lowered node under this one's name."""
+        return Call(
+            name=self.name,
+            inputs=inputs,
+            outputs=[output],
+            function=function,
+            label=label or self.kind,
+        )
+
+
+def vector(values: Any) -> Array:
+    """A per-channel input: float32, and a scalar where one will do."""
+    array = np.asarray(values, np.float32)
+    return np.asarray(array.flat[0]) if (array == array.flat[0]).all() else array

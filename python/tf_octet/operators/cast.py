@@ -1,0 +1,59 @@
+"""Quantize and Dequantize, which go where floats and codes meet."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.ir.graph import Tensor
+from tf_octet.ir.plan import Encoding
+from tf_octet.ir.scheme import ACTIVATION_CODES
+from tf_octet.operators.base import Call, Form
+from tf_octet.ops import Ops
+
+
+def cast(name: str, source: Tensor, target: Tensor, encoding: Encoding) -> Call:
+    quantizes = target.dtype == tf.uint8
+
+    def function(x: tf.Tensor) -> tf.Tensor:
+        ops = Ops.create().int8
+        op: Any = ops.quantize if quantizes else ops.dequantize
+        return op(x, encoding.step, zero_point=encoding.zero_point).output
+
+    label = "Quantize" if quantizes else "Dequantize"
+    return Call(name=name, inputs=[source], outputs=[target], function=function, label=label)
+
+
+def centred(x: tf.Tensor, zero_point: int) -> tf.Tensor:
+    return x if x.dtype == tf.float32 else tf.cast(x, tf.float32) - float(zero_point)
+
+
+def with_rank(x: tf.Tensor, rank: int, zero_point: int = 0) -> tf.Tensor:
+    return centred(tf.ensure_shape(x, [None] * rank), zero_point)
+
+
+def to_uint8(
+    v: tf.Tensor, zero_point: int, low: float = -np.inf, high: float = np.inf
+) -> tf.Tensor:
+    # Rounding keeps order, so one clamp after it stands for the one before it too.
+    low, high = ACTIVATION_CODES.round([low, high], zero_point).astype(float)
+    return tf.cast(tf.clip_by_value(tf.math.rint(v) + float(zero_point), low, high), tf.uint8)
+
+
+def refusing_nan(v: tf.Tensor) -> tf.Tensor:
+    return tf.debugging.check_numerics(v, "x holds a value that has no int8 form")
+
+
+def _quantize(x: tf.Tensor, step: tf.Tensor, zero_point: int) -> tf.Tensor:
+    beyond = ACTIVATION_CODES.largest + 1.0
+    v = tf.clip_by_value(x * (1.0 / step), -beyond, beyond)  # Infinities saturate, and NaN stays.
+    return to_uint8(refusing_nan(v), zero_point)
+
+
+def _dequantize(x: tf.Tensor, step: tf.Tensor, zero_point: int) -> tf.Tensor:
+    return centred(x, zero_point) * step
+
+
+FORMS: dict[str, Form] = {"OctetQuantize": _quantize, "OctetDequantize": _dequantize}

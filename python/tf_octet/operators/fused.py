@@ -1,0 +1,174 @@
+"""The base of the ops that end in the epilogue."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.ir.graph import Array, Node, Tensor
+from tf_octet.ir.plan import REAL, Encoding, Plan
+from tf_octet.ir.scheme import ACTIVATION_CODES
+from tf_octet.ir.stock import Stock
+from tf_octet.operators.activation import LINEAR, Activation
+from tf_octet.operators.base import Lowering, Operator, vector
+from tf_octet.operators.cast import centred, to_uint8
+from tf_octet.ops import Epilogue, Ops
+
+ARITHMETIC = ("Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "Neg")
+
+
+def _scalar(value: float) -> Array:
+    return np.array(value, np.float32)
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Fused(Operator):
+    """A node with an epilogue: `activation(core * scale + bias + residual * residual_scale)`.
+
+    The three vectors are float32, and each is a scalar or has one entry per output channel. The
+    residual, if there is one, is the last input.
+    """
+
+    scale: Array = dataclasses.field(default_factory=lambda: _scalar(1))
+    bias: Array = dataclasses.field(default_factory=lambda: _scalar(0))
+    has_residual: bool = False
+    residual_scale: Array = dataclasses.field(default_factory=lambda: _scalar(1))
+    activation: Activation = LINEAR
+
+    @property
+    def residual(self) -> Tensor | None:
+        return self.inputs[-1] if self.has_residual else None
+
+    @property
+    def operands(self) -> list[Tensor]:
+        """The inputs without the residual."""
+        return self.inputs[:-1] if self.has_residual else self.inputs
+
+    def core(self, *operands: tf.Tensor) -> tf.Tensor:
+        """The result before the epilogue."""
+        raise NotImplementedError
+
+    def finish(self, v: tf.Tensor, residual: tf.Tensor | None = None) -> tf.Tensor:
+        """The rest of the epilogue, for a `v` that has its scale and bias already."""
+        if residual is not None:
+            v = v + _times(residual, self.residual_scale)
+        return self.activation(v)
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        v = _times(self.core(*inputs[: len(self.operands)]), self.scale)
+        if self.bias.any():
+            v = v + self.bias
+        return [self.finish(v, inputs[-1] if self.has_residual else None)]
+
+    def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
+        """Builds its op from `ops`, which is `Ops.int8`. The arguments include the epilogue."""
+        raise NotImplementedError
+
+    def lower_operands(
+        self, lowering: Lowering
+    ) -> tuple[list[Tensor], dict[str, Any], Array, Array]:
+        """The op's operands, the arguments that describe them, and its real scale and bias."""
+        x, encoding = lowering.codes(self.inputs[0]), lowering.encoding(self.inputs[0])
+        scale = self.scale.astype(np.float64) * encoding.step
+        return [x], {"input_zero_point": encoding.zero_point}, scale, self.bias
+
+    def lower(self, lowering: Lowering) -> Node:
+        inputs, arguments, scale, bias = self.lower_operands(lowering)
+        count, residual_encoding = len(inputs), REAL
+        if self.residual is not None:
+            residual, residual_encoding = lowering.either(self.residual)
+            inputs.append(residual)
+        coded = self._writes_codes(lowering.plan)
+        output = lowering.encoding(self.output) if coded else REAL
+        epilogue = _make_epilogue(self, scale, bias, residual_encoding, output)
+
+        def function(*values: tf.Tensor) -> tf.Tensor:
+            own = (
+                dataclasses.replace(epilogue, residual=values[-1])
+                if self.has_residual
+                else epilogue
+            )
+            return self.model_op(
+                Ops.create().int8, *values[:count], epilogue=own, **arguments
+            ).output
+
+        return self.call(function, inputs, lowering.write(self.output) if coded else self.output)
+
+    def _writes_codes(self, plan: Plan) -> bool:
+        encoding = plan.encodings.get(self.output)
+        if encoding is None or self.output in plan.placement.unrounded:
+            return False
+        # The op has one pair of bounds for all channels. Where that is not enough, it clamps real
+        # values, and a second op rounds them.
+        low, high = (bound / encoding.step for bound in (self.activation.low, self.activation.high))
+        codes = functools.partial(ACTIVATION_CODES.round, zero_point=int(encoding.zero_point))
+        return bool(((codes(low) == codes(low.min())) & (codes(high) == codes(high.max()))).all())
+
+
+def _times(x: tf.Tensor, factor: Array) -> tf.Tensor:
+    return x if (factor == 1).all() else x * factor
+
+
+def _make_epilogue(
+    node: Fused, scale: Array, bias: Array, residual: Encoding, output: Encoding
+) -> Epilogue:
+    activation = node.activation
+    per_step = 1 / output.step.astype(np.float64)
+    early, late = (per_step, 1) if activation.name == "none" else (1, per_step)
+    return Epilogue(
+        scale=vector(scale * early),
+        bias=vector(bias * early),
+        residual_scale=vector(node.residual_scale * residual.step * early * node.has_residual),
+        residual_zero_point=residual.zero_point,
+        activation=activation.name,
+        alpha=activation.alpha,
+        activation_scale=vector(late),
+        output_min=float(np.min(activation.low * per_step)),
+        output_max=float(np.max(activation.high * per_step)),
+        output_zero_point=output.zero_point,
+        out_type=tf.float32 if output is REAL else tf.uint8,
+    )
+
+
+def varying_operands(node: Stock) -> list[Tensor]:
+    """The inputs that are not constant, the largest first. None may be a scalar."""
+    varying = [tensor for tensor in node.inputs if tensor.value is None]
+    if not all(tensor.rank for tensor in varying):
+        return []
+    # The larger operand leads, because it is the one that is always read as codes.
+    return sorted(varying, key=lambda t: (-(t.rank or 0), (t.shape or ()).count(1)))
+
+
+def portable_epilogue(
+    t: tf.Tensor,
+    may_be_nan: bool = False,
+    *,
+    scale: tf.Tensor,
+    bias: tf.Tensor,
+    residual: Sequence[tf.Tensor],
+    residual_scale: tf.Tensor,
+    activation_scale: tf.Tensor,
+    out_type: tf.DType,
+    residual_zero_point: int,
+    output_zero_point: int,
+    activation: str,
+    alpha: float,
+    output_min: float,
+    output_max: float,
+) -> tf.Tensor:
+    v = t * scale + bias
+    for r in residual:
+        v += centred(r, residual_zero_point) * residual_scale
+        may_be_nan |= r.dtype == tf.float32
+    if activation != "none":
+        v = Activation(activation, alpha)(v) * activation_scale
+    if out_type == tf.float32:
+        return tf.clip_by_value(v, output_min, output_max)
+    if may_be_nan:
+        v = tf.where(tf.math.is_nan(v), -np.inf, v)
+    return to_uint8(v, output_zero_point, output_min, output_max)

@@ -1,0 +1,49 @@
+"""A function of one element, as a table. `rewrite/activations.py` finds it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.ir.graph import Array, Node
+from tf_octet.ir.plan import Encoding
+from tf_octet.ir.scheme import ACTIVATION_CODES
+from tf_octet.operators.base import Form, Lowering, Operator
+from tf_octet.ops import Ops
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Lookup(Operator):
+    """Any function of one element. In int8 it is a table of its 256 results."""
+
+    function: Callable[[tf.Tensor], tf.Tensor]
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        return [self.function(inputs[0])]
+
+    def lower(self, lowering: Lowering) -> Node:
+        table = self._table(lowering.encoding(self.inputs[0]), lowering.encoding(self.output))
+
+        def function(x: tf.Tensor) -> tf.Tensor:
+            return Ops.create().int8.lookup(x, table).output
+
+        return self.call(function, [lowering.codes(self.inputs[0])], lowering.write(self.output))
+
+    def _table(self, before: Encoding, after: Encoding) -> Array:
+        codes = np.arange(ACTIVATION_CODES.largest + 1)
+        values = ACTIVATION_CODES.restore(codes, before.step, before.zero_point)
+        results = self.function(tf.constant(values)).numpy()
+        # Some codes can lie just outside the function's domain, as negative ones do for a root.
+        defined = ~np.isnan(results)
+        results = np.interp(values, values[defined], results[defined].clip(-1e30, 1e30))
+        return ACTIVATION_CODES.round(results / after.step, after.zero_point)
+
+
+def _portable(x: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
+    return tf.gather(table, tf.cast(x, tf.int32))
+
+
+FORMS: dict[str, Form] = {"OctetLookup": _portable}

@@ -1,0 +1,79 @@
+"""A matrix product with constant weights, on codes or with dynamic quantization."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.ir.editor import Editor
+from tf_octet.ir.graph import Array, Tensor
+from tf_octet.ir.scheme import ROW_CODES
+from tf_octet.ir.stock import Stock
+from tf_octet.operators.base import Form, Lowering, Rule, vector
+from tf_octet.operators.cast import centred, refusing_nan, with_rank
+from tf_octet.operators.fused import portable_epilogue
+from tf_octet.operators.weighted import Weighted, constant_weights, set_channels
+
+_SMALLEST_ROW_STEP = 2.0**-100
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class MatMul(Weighted):
+    """`[..., k]` times weights `[k, n]`. `joined` names its layers, if it has several."""
+
+    joined: tuple[str, ...] = ()
+
+    def linear(self, x: tf.Tensor, weights: Array | tf.Tensor) -> tf.Tensor:
+        return tf.matmul(x, weights) if x.shape.rank != 1 else tf.tensordot(x, weights, 1)
+
+    def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
+        op = ops.matmul if operands[0].dtype == tf.uint8 else ops.dynamic_matmul
+        return op(*operands, **arguments)
+
+    def lower_input(self, lowering: Lowering) -> tuple[Tensor, dict[str, Any]]:
+        if self not in lowering.plan.placement.by_row:
+            return super().lower_input(lowering)
+        step, shift = lowering.plan.smoothings[self]
+        arguments = {"input_scale": vector(1 / step), "input_bias": vector(-shift / step)}
+        return lowering.real(self.inputs[0]), arguments
+
+
+def _recognize(node: Stock, editor: Editor) -> Tensor | None:
+    weights = constant_weights(node)
+    if weights is None or weights.ndim != 2 or node.attr("transpose_a") or node.attr("adj_x"):
+        return None
+    if node.attr("transpose_b") or node.attr("adj_y"):
+        weights = np.ascontiguousarray(weights.T)
+    set_channels(node.inputs[0], len(weights))
+    return MatMul.replacing(node, editor, weights, weights.shape[1])
+
+
+def _product(x: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    rows = tf.reshape(x, (-1, tf.shape(weights)[0]))
+    shape = tf.concat([tf.shape(x)[:-1], tf.shape(weights)[1:]], 0)
+    return tf.reshape(rows @ with_rank(weights, 2), shape)
+
+
+def _portable(x: tf.Tensor, weights: tf.Tensor, input_zero_point: int, **rest: Any) -> tf.Tensor:
+    return portable_epilogue(_product(centred(x, input_zero_point), weights), **rest)
+
+
+def _portable_dynamic(
+    x: tf.Tensor, weights: tf.Tensor, input_scale: tf.Tensor, input_bias: tf.Tensor, **rest: Any
+) -> tf.Tensor:
+    y = x * input_scale + input_bias
+    low = tf.minimum(tf.reduce_min(y, -1, keepdims=True), 0.0)
+    high = tf.maximum(tf.reduce_max(y, -1, keepdims=True), 0.0)
+    step = tf.maximum((high - low) * (1 / ROW_CODES.largest), _SMALLEST_ROW_STEP)
+    inverse = 1.0 / step
+    lowest = tf.math.rint(low * inverse)  # Minus the zero point.
+    codes = tf.minimum(tf.math.rint(y * inverse), lowest + float(ROW_CODES.largest))
+    t = _product(codes, weights) * step
+    return portable_epilogue(t if rest["out_type"] == tf.float32 else refusing_nan(t), **rest)
+
+
+RULES: dict[str, Rule] = dict.fromkeys(("MatMul", "BatchMatMulV2", "BatchMatMulV3"), _recognize)
+FORMS: dict[str, Form] = {"OctetMatMul": _portable, "OctetDynamicMatMul": _portable_dynamic}

@@ -1,0 +1,50 @@
+"""The product of two tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import tensorflow as tf
+
+from tf_octet.ir.editor import Editor
+from tf_octet.ir.graph import Array, Tensor
+from tf_octet.ir.stock import Stock
+from tf_octet.operators.base import Form, Lowering, Rule
+from tf_octet.operators.cast import centred
+from tf_octet.operators.fused import Fused, portable_epilogue, varying_operands
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Mul(Fused):
+    """The broadcast product of two tensors. The second is the smaller one, such as a gate."""
+
+    def core(self, *operands: tf.Tensor) -> tf.Tensor:
+        return operands[0] * operands[1]
+
+    def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
+        return ops.mul(*operands, **arguments)
+
+    def lower_operands(
+        self, lowering: Lowering
+    ) -> tuple[list[Tensor], dict[str, Any], Array, Array]:
+        inputs, arguments, scale, bias = super().lower_operands(lowering)
+        y, encoding = lowering.either(self.inputs[1])
+        arguments["y_zero_point"] = encoding.zero_point
+        return [*inputs, y], arguments, scale * encoding.step, bias
+
+
+def _recognize(node: Stock, editor: Editor) -> Tensor | None:
+    inputs = varying_operands(node)
+    return editor.build(Mul, node, inputs) if len(inputs) == 2 else None
+
+
+def _portable(
+    x: tf.Tensor, y: tf.Tensor, input_zero_point: int, y_zero_point: int, **rest: Any
+) -> tf.Tensor:
+    t = centred(x, input_zero_point) * centred(y, y_zero_point)
+    return portable_epilogue(t, y.dtype == tf.float32, **rest)
+
+
+RULES: dict[str, Rule] = {"Mul": _recognize}
+FORMS: dict[str, Form] = {"OctetMul": _portable}

@@ -1,0 +1,99 @@
+"""The base of the layers with weights."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_octet.ir.editor import Editor
+from tf_octet.ir.graph import Array, Node, Tensor, constant
+from tf_octet.ir.stock import Stock
+from tf_octet.operators.base import Lowering
+from tf_octet.operators.fused import Fused
+
+# With more products than this for one output, full-scale codes could overflow int32.
+MAX_PRODUCTS = 65_793
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Weighted(Fused):
+    """A layer with constant float32 weights. Its `scale` is 1 and its `bias` is a full vector."""
+
+    weights: Array = dataclasses.field(repr=False)
+
+    @property
+    def out_channels(self) -> int:
+        return int(self.weights.shape[-1])
+
+    def matrix(self, weights: Array) -> Array:
+        """Views an array shaped like the weights as `[products per output, output channels]`."""
+        return weights.reshape(-1, self.out_channels)
+
+    def times_inputs(self, factor: Array) -> Array:
+        """Returns the weights times one factor, or one for each input channel that they read."""
+        return self.weights * np.reshape(factor, (-1, 1))
+
+    def linear(self, x: tf.Tensor, weights: Array | tf.Tensor) -> tf.Tensor:
+        """The sum of products with the given weights, without bias."""
+        raise NotImplementedError
+
+    def core(self, *operands: tf.Tensor) -> tf.Tensor:
+        return self.linear(operands[0], self.weights)
+
+    @classmethod
+    def replacing(
+        cls, node: Stock, editor: Editor, weights: Array, channels: int, **fields: Any
+    ) -> Tensor:
+        """Adds a layer with `channels` outputs in the place of a stock op."""
+        bias = np.zeros(channels, np.float32)
+        output = editor.build(cls, node, node.inputs[:1], weights=weights, bias=bias, **fields)
+        set_channels(output, channels)
+        return output
+
+    def obstacle(self) -> str | None:
+        if len(self.matrix(self.weights)) <= MAX_PRODUCTS:
+            return None
+        return f"it sums more than {MAX_PRODUCTS} products, which could overflow int32"
+
+    def multiply_adds(self, shapes: Sequence[Any]) -> int | None:
+        return int(math.prod(shapes[-1])) * len(self.matrix(self.weights))
+
+    def lower_input(self, lowering: Lowering) -> tuple[Tensor, dict[str, Any]]:
+        """The op's first operand, and the arguments that describe it."""
+        x = self.inputs[0]
+        return lowering.codes(x), {"input_zero_point": lowering.encoding(x).zero_point}
+
+    def lower_operands(
+        self, lowering: Lowering
+    ) -> tuple[list[Tensor], dict[str, Any], Array, Array]:
+        (x, arguments), weights = self.lower_input(lowering), lowering.plan.weights[self]
+        return (
+            [x, constant(weights.codes, tf.int8, self.name)],
+            arguments,
+            weights.step,
+            weights.bias,
+        )
+
+    def lower_float(self, lowering: Lowering) -> Node:
+        """The weights are an input, so that they get stored."""
+
+        def function(weights: tf.Tensor, x: tf.Tensor, *residual: tf.Tensor) -> tf.Tensor:
+            return self.finish(self.linear(x, weights) + self.bias, *residual)
+
+        inputs = [constant(self.weights, tf.float32, self.name), *map(lowering.real, self.inputs)]
+        return self.call(function, inputs, self.output, "FloatLayer")
+
+
+def constant_weights(node: Stock) -> Array | None:
+    weights = node.inputs[1].value
+    usable = weights is not None and weights.size and np.isfinite(weights).all()
+    return weights if usable and node.inputs[0].rank else None
+
+
+def set_channels(tensor: Tensor, channels: int) -> None:
+    tensor.refine((*(tensor.shape or ())[:-1], channels))

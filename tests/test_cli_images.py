@@ -31,11 +31,12 @@ def rotated_exif():
         ("a.webp", RGB, {"lossless": True}, RGB),
         ("alpha.png", np.dstack([RGB, GREY]), {}, RGB),
         ("grey.png", GREY, {}, np.dstack([GREY] * 3)),
-        ("grey16.png", GREY.astype(np.uint16) * 257, {}, np.dstack([GREY] * 3)),
+        ("grey16.png", GREY.astype(np.uint16) * 257, {}, np.dstack([GREY * 257.0] * 3)),
+        ("float.tiff", GREY / np.float32(-64), {}, np.dstack([GREY / -64.0] * 3)),
         ("turned.png", np.rot90(RGB), {"exif": rotated_exif()}, RGB),
     ],
 )
-def test_files_give_the_pixels_that_a_viewer_shows(tmp_path, name, pixels, options, expected):
+def test_files_give_their_pixels_upright(tmp_path, name, pixels, options, expected):
     (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(tmp_path / name, **options)
     np.testing.assert_array_equal(read(tmp_path), [[expected]])

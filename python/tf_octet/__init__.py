@@ -11,10 +11,12 @@ from tf_octet.model.quantized import load
 from tf_octet.ops import Ops, Scope, operator
 from tf_octet.ops.library import isa, library_path
 from tf_octet.quantize import quantize
+from tf_octet.report.advice import QuantizationWarning
 from tf_octet.stock_graphs import replace_stock_ops
 
 __all__ = [
     "Ops",
+    "QuantizationWarning",
     "Scope",
     "isa",
     "layers",

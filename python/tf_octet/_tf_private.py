@@ -66,7 +66,7 @@ class FlatFunction:
         return self._is_plain(runtime) and not runtime.is_async()
 
     def _is_plain(self, runtime: Any) -> bool:
-        return self._plain and runtime.executing_eagerly() and not record.could_possibly_record()
+        return self._plain and runtime.executing_eagerly() and not is_recording()
 
     def __call__(self, inputs: list[tf.Tensor]) -> Any:
         runtime = context.context()
@@ -76,6 +76,11 @@ class FlatFunction:
             )
         outputs = runtime.call_function(self._name, inputs + self._captures, self._results)
         return outputs[0] if self._single else self.function.function_type.pack_output(outputs)
+
+
+def is_recording() -> bool:
+    """Whether a gradient tape is active."""
+    return bool(record.could_possibly_record())
 
 
 def _local(capture: Any) -> Any:
@@ -131,3 +136,18 @@ def all_layers(model: Any) -> list[Any]:
 def is_layer(value: Any) -> bool:
     """Whether `value` is a layer or a model, of Keras 3 or of Keras 2."""
     return hasattr(type(value), "_flatten_layers")
+
+
+def call_with_captures(function: Any, inputs: Sequence[tf.Tensor], captures: Sequence[Any]) -> Any:
+    """Calls a concrete function with other tensors in the place of those that it captured."""
+    return function._call_flat(list(inputs), list(map(_local, captures)))
+
+
+def empty_like(table: Any) -> Any:
+    """Returns a new mutable or dense hash table with the settings of `table`."""
+    settings = [table.key_dtype, table.value_dtype, table._default_value]
+    if isinstance(table, tf.lookup.experimental.DenseHashTable):
+        return tf.lookup.experimental.DenseHashTable(
+            *settings, table._empty_key, table._deleted_key
+        )
+    return tf.lookup.experimental.MutableHashTable(*settings)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import numbers
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from tf_octet.calibrate import samples
 from tf_octet.evaluate.goals import meet_budget
+from tf_octet.evaluate.oracle import Oracle, check_rewrites
 from tf_octet.model.assemble import assemble
 from tf_octet.model.quantized import QuantizedModel
 from tf_octet.plan import budget, choose
@@ -50,6 +52,9 @@ def quantize(
             leaves no layer in int8.
         TypeError: `model` is none of the above.
         FileNotFoundError: There is no model at the path.
+
+    Warns:
+        QuantizationWarning: An output ends under 20 dB, or is not finite where the float one is.
     """
     if not isinstance(max_samples, numbers.Integral) or max_samples < 1:
         raise ValueError(f"max_samples must be a positive integer, not {max_samples!r}.")
@@ -58,17 +63,29 @@ def quantize(
         raise ValueError("A budget needs data to rank the layers on.")
     patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float or ())
     prepared = prepare(model, data, patterns, max_samples)
-    graph, batches = prepared.graph, prepared.batches
     if data is None:
-        plan = plan_without_data(graph)
-        return assemble(prepared, plan, build_report(graph, plan, [], notes=[advice.WITHOUT_DATA]))
-    effort = choose.FAST if fast else choose.FULL
-    planner = choose.Planner(graph, batches, effort, progress)
+        plan = plan_without_data(prepared.graph)
+        report = build_report(prepared.graph, plan, None, notes=[advice.WITHOUT_DATA])
+        return assemble(prepared, plan, report)
+    effort, original, batches = (
+        choose.FAST if fast else choose.FULL,
+        prepared.original,
+        prepared.batches,
+    )
+    oracle = Oracle(original, samples.spread(prepared.graph, batches, effort.probed_samples))
+    prepared, notes = check_rewrites(prepared, oracle)
+    original.state.reset()
+    planner = choose.Planner(prepared.graph, batches, effort, progress)
     outcome = None
     if wanted:
-        outcome = meet_budget(wanted, planner, batches, lambda p: assemble(prepared, p, Report()))
+        outcome = meet_budget(
+            wanted, planner, original, batches, lambda p: assemble(prepared, p, Report())
+        )
     plan = outcome.plan if outcome else planner.plan()
-    measured = samples.spread(graph, batches, effort.probed_samples)
-    notes = planner.statistics.notes()
-    report = build_report(graph, plan, measured, notes=notes, budget=outcome, progress=progress)
+    notes += [*planner.statistics.notes(), *advice.on_constant_inputs(prepared.specs, batches)]
+    report = build_report(
+        prepared.graph, plan, oracle, notes=notes, budget=outcome, progress=progress
+    )
+    if message := advice.on_result(report):
+        warnings.warn(message, advice.QuantizationWarning, stacklevel=2)
     return assemble(prepared, plan, report)

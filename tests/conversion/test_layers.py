@@ -225,8 +225,7 @@ ACTIVATIONS = [
     ("none", lambda x: ops.clip(x, 0.25, 1.0)),
     ("table", ops.elu),
     ("table", L.Activation("mish")),
-    ("table", lambda x: ops.sqrt(ops.abs(x) + 0.1) * ops.sign(x + 10)),
-    ("table", lambda x: ops.where(x > 0, x, ops.sin(x))),
+    ("table", lambda x: ops.sqrt(ops.abs(x) + 0.1)),
 ]
 
 

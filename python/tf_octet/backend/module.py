@@ -78,7 +78,9 @@ def _content(tensor: Tensor) -> Hashable:
 
 def _trace(graph: Graph, interface: Interface, weights: _Weights) -> Any:
     def int8_model(*inputs: tf.Tensor) -> list[tf.Tensor]:
-        return execute.run(graph, inputs, known=weights.read)
+        outputs = execute.run(graph, inputs, known=weights.read)
+        # A gradient through the float parts alone would be a wrong one.
+        return [tf.stop_gradient(y) if y.dtype.is_floating else y for y in outputs]
 
     specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in interface.flat_specs]
     return tf.function(int8_model, autograph=False).get_concrete_function(*specs)

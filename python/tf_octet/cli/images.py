@@ -87,6 +87,9 @@ class ImageReader:
         size = (self._width or image.width, self._height or image.height)
         image = image.resize(size) if self._stretch else ImageOps.fit(image, size)
         pixels: Array = np.atleast_3d(np.asarray(image, np.float32))
+        if image.mode == "F":
+            pixels = np.repeat(pixels, len(self._mode), -1)
+            pixels[..., 3:] = 255  # Opaque.
         if self._normalization.bgr:
             pixels = pixels[..., ::-1]
         mean, std = self._normalization.mean, self._normalization.std
@@ -99,7 +102,6 @@ class ImageReader:
 def _decode(file: Path, mode: str) -> Image.Image:
     with Image.open(file, formats=_FORMATS) as opened:
         image = ImageOps.exif_transpose(opened)
-    if image.mode.startswith("I"):
-        # Pillow would clip 16-bit grey at 255 instead of scaling it.
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):  # Grey of over 8 bits keeps its values.
+        return Image.fromarray(np.asarray(image, np.float32))
     return image.convert(mode)

@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_octet.frontend import paths
 from tf_octet.ir.graph import Array
 from tf_octet.ops.library import library_path
 
@@ -60,7 +61,7 @@ class Profiler:
         config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         with self._session.graph.as_default():
-            saved = tf.compat.v1.saved_model.load(self._session, ["serve"], str(path))
+            saved = tf.compat.v1.saved_model.load(self._session, ["serve"], paths.literal(path))
         ends = saved.signature_def[signature]
         self._feeds = {ends.inputs[name].name: value for name, value in inputs.items()}
         self._fetches = [output.name for output in ends.outputs.values()]

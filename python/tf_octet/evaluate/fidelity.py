@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 
 import numpy as np
 import numpy.typing as npt
 
 from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.operators import Weighted
 
 # float32 itself is no more exact than this, and JSON has no infinity.
-_LIMIT_DB = 150.0
+LIMIT_DB = 150.0
+# The order or the number of their results changes with the least change of a score.
+_SELECTIONS = re.compile(r"\w*NonMaxSuppression\w*|TopKV2|Where")
 
 
 @dataclasses.dataclass
@@ -37,10 +41,10 @@ class Sqnr:
     @property
     def db(self) -> float:
         if self.noise == 0:
-            return _LIMIT_DB
+            return LIMIT_DB
         ratio = self.signal / self.noise
-        db = 10 * math.log10(ratio) if ratio > 0 else -_LIMIT_DB
-        return min(max(db, -_LIMIT_DB), _LIMIT_DB)
+        db = 10 * math.log10(ratio) if ratio > 0 else -LIMIT_DB
+        return min(max(db, -LIMIT_DB), LIMIT_DB)
 
 
 def _energy(values: npt.NDArray[np.floating]) -> float:
@@ -49,12 +53,32 @@ def _energy(values: npt.NDArray[np.floating]) -> float:
 
 
 def judged_tensors(graph: Graph) -> list[Tensor]:
-    """The float outputs. A model with none is judged on the last float tensors before its own."""
-    outputs = [tensor for tensor in graph.outputs if tensor.dtype.is_floating]
-    if outputs:
-        return outputs
-    needed = dict.fromkeys(graph.outputs)
+    """The float outputs. A model with none is judged on the last float tensors before its own.
+
+    Outputs that were selected by their scores, as by box suppression, are not comparable element by
+    element. What they were selected from stands in.
+    """
+    selected = _selected(graph)
+    floats = [tensor for tensor in graph.outputs if tensor.dtype.is_floating]
+    if floats and selected.isdisjoint(floats):
+        return floats
+    needed = dict.fromkeys(floats or graph.outputs)
     for node in reversed(graph.nodes):
-        if any(tensor in needed and not tensor.dtype.is_floating for tensor in node.outputs):
+        if any(t in needed and (t in selected or not t.dtype.is_floating) for t in node.outputs):
             needed.update(dict.fromkeys(node.inputs))
-    return [tensor for tensor in needed if tensor.dtype.is_floating and tensor.value is None]
+    computed = (t for t in needed if t.dtype.is_floating and t.value is None)
+    return [tensor for tensor in computed if tensor not in selected]
+
+
+def _selected(graph: Graph) -> set[Tensor]:
+    """What follows a selection by a layer's results. A further layer has results of its own."""
+    scored: set[Tensor] = set()
+    selected: set[Tensor] = set()
+    for node in graph.nodes:
+        if isinstance(node, Weighted):
+            scored.update(node.outputs)
+        elif not scored.isdisjoint(node.inputs):
+            scored.update(node.outputs)
+            if _SELECTIONS.fullmatch(node.kind) or not selected.isdisjoint(node.inputs):
+                selected.update(node.outputs)
+    return selected

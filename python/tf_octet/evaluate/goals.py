@@ -12,8 +12,10 @@ import numpy as np
 from tf_octet.backend.lower import lower
 from tf_octet.calibrate import samples
 from tf_octet.calibrate.sensitivity import probes
-from tf_octet.evaluate.fidelity import Sqnr, judged_tensors
+from tf_octet.evaluate.fidelity import judged_tensors
+from tf_octet.evaluate.oracle import Oracle
 from tf_octet.evaluate.own_errors import OwnErrors
+from tf_octet.frontend.original import Original
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Node
 from tf_octet.ir.plan import Plan
@@ -25,11 +27,12 @@ from tf_octet.plan.choose import Planner
 def meet_budget(
     budget: Budget,
     planner: Planner,
+    original: Original,
     batches: Sequence[samples.Batch],
     make_model: Callable[[Plan], Any],
 ) -> Outcome:
     """Raises `ValueError` if the budget leaves no layer in int8. The metric gets `make_model`'s."""
-    goals = _goals(budget, planner, batches, make_model)
+    goals = _goals(budget, planner, original, batches, make_model)
     return meet(
         goals, planner, _work(planner, batches), functools.partial(_blame, planner, batches)
     )
@@ -53,12 +56,15 @@ def _blame(planner: Planner, batches: Sequence[samples.Batch], plan: Plan) -> di
 def _goals(
     budget: Budget,
     planner: Planner,
+    original: Original,
     batches: Sequence[samples.Batch],
     make_model: Callable[[Plan], Any],
 ) -> list[Goal]:
     goals = []
     if budget.min_sqnr is not None:
-        goals.append(Goal("SQNR", float(budget.min_sqnr), _sqnr_score(planner, batches)))
+        goals.append(
+            Goal("SQNR", float(budget.min_sqnr), _sqnr_score(planner, Oracle(original, batches)))
+        )
     if budget.metric is not None and budget.max_drop is not None:
         score = functools.partial(_metric_score, budget.metric, make_model)
         baseline = score(planner.plan(dict.fromkeys(planner.graph.nodes, REASON)))
@@ -78,16 +84,7 @@ def _metric_score(
         raise TypeError(f"The metric must return one number, not {result!r}.") from None
 
 
-def _sqnr_score(planner: Planner, batches: Sequence[samples.Batch]) -> Callable[[Plan], float]:
+def _sqnr_score(planner: Planner, oracle: Oracle) -> Callable[[Plan], float]:
     graph, tensors = planner.graph, judged_tensors(planner.graph)
-    exact = [execute.run(graph, batch, tensors) for batch in batches]
-
-    def score(plan: Plan) -> float:
-        model = execute.as_function(lower(graph, plan, tensors))
-        ratios = [Sqnr() for _ in tensors]
-        for batch, wanted in zip(batches, exact, strict=True):
-            for ratio, one, other in zip(ratios, wanted, model(*batch), strict=True):
-                ratio.add(one, other)
-        return min((ratio.db for ratio in ratios), default=Sqnr().db)
-
-    return score
+    judge = oracle.judge(graph)
+    return lambda plan: judge(execute.as_function(lower(graph, plan, tensors)))

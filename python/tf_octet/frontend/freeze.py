@@ -13,12 +13,13 @@ from tf_octet.ir.graph import Graph, Node, Tensor, as_array
 from tf_octet.ir.stock import Stock, is_op
 
 _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
+MUTABLE_TABLES = (tf.lookup.experimental.MutableHashTable, tf.lookup.experimental.DenseHashTable)
 
 
 def freeze(graphs: Sequence[Graph]) -> tuple[list[Graph], list[Any]]:
     """Returns the frozen graphs of one model, and the variables, tables and assets they still need.
 
-    The variables are copies, so neither calibration nor later training couples the two models.
+    Variables and mutable tables are copies, so that nothing couples the two models.
     """
     uses: list[tuple[Node | None, Tensor]] = [
         (node, t) for g in graphs for node in g.nodes for t in node.inputs
@@ -49,6 +50,16 @@ def freeze(graphs: Sequence[Graph]) -> tuple[list[Graph], list[Any]]:
     return [rewrite(graph, Stock, read) for graph in graphs], _adopt(list(live))
 
 
+def unshared(content: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """A dense table exports and imports its own buffers, and then writes to them."""
+    return [tf.raw_ops.DeepCopy(x=part) for part in content]
+
+
+def fill_table(handle: tf.Tensor, content: Sequence[tf.Tensor]) -> None:
+    keys, values = unshared(content)
+    tf.raw_ops.LookupTableImportV2(table_handle=handle, keys=keys, values=values)
+
+
 def _adopt(captures: list[Tensor]) -> list[Any]:
     owners = _tf_private.owners([tensor.capture for tensor in captures])
     resources = []
@@ -57,6 +68,10 @@ def _adopt(captures: list[Tensor]) -> list[Any]:
         if isinstance(owner, tf.Variable):
             owner = _tf_private.plain_variable(owner.read_value(), shape=owner.shape)
             tensor.capture = owner.handle
+        elif isinstance(owner, MUTABLE_TABLES):
+            content, owner = owner.export(), _tf_private.empty_like(owner)
+            tensor.capture = owner.resource_handle
+            fill_table(tensor.capture, content)
         if owner is not None:
             resources.append(owner)
     return resources

@@ -14,7 +14,7 @@ import keras
 import tensorflow as tf
 
 from tf_octet import _tf_private
-from tf_octet.frontend import keras_files
+from tf_octet.frontend import keras_files, paths
 from tf_octet.frontend.data import peek
 from tf_octet.frontend.interface import CALL, Interface, Key
 from tf_octet.ir.stock import op_name
@@ -51,7 +51,7 @@ class Source:
 def open_source(model: Any, data: Any) -> tuple[Source, Any]:
     """Also returns the data, whose first batch is read if the model declares no inputs."""
     if isinstance(model, str | os.PathLike):
-        model = _load(Path(model))
+        model = _load(paths.local(model))
     if _tf_private.is_layer(model):
         return _open_keras(model, data)
     if isinstance(model, _Concrete):
@@ -73,7 +73,7 @@ def _load(path: Path) -> Any:
     if not path.exists():
         raise FileNotFoundError(f"There is no model at {path}.")
     if path.is_dir() and tf.saved_model.contains_saved_model(str(path)):
-        return tf.saved_model.load(str(path))
+        return paths.load_saved_model(path)
     if path.suffix.lower() in (".keras", ".h5", ".hdf5"):
         return keras_files.load(path)
     raise ValueError(f"{path} is not a .keras file, an .h5 file or a SavedModel folder.")

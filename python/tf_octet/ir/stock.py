@@ -21,6 +21,12 @@ _NONLINEAR_OPS = """
     Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square SquaredDifference Tan Tanh ZerosLike
 """
 ELEMENTWISE = LINEAR_OPS.union(_NONLINEAR_OPS.split())
+_JUMPS = """
+    Ceil DivNoNan Equal Floor Greater GreaterEqual IsFinite IsInf IsNan Less LessEqual NotEqual Rint
+    Round Select SelectV2 Sign
+"""
+# Ops that grow without bound near some value, and the input at which they do.
+POLES = {"Atanh": 0, "Log": 0, "Log1p": 0, "RealDiv": 1, "Reciprocal": 0, "Rsqrt": 0, "Tan": 0}
 BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 
 # TensorFlow marks these as stateful, but they can be dropped when nothing reads their result.
@@ -85,6 +91,12 @@ def op_name(text: str) -> str:
 
 def is_op(node: Node | None, *ops: str) -> bool:
     return isinstance(node, Stock) and node.op in ops
+
+
+def has_jump(node: Node) -> bool:
+    """Whether the least change of an input can change the op's result by much."""
+    truncates = is_op(node, "Cast") and not node.output.dtype.is_floating
+    return truncates or is_op(node, *_JUMPS.split())
 
 
 def decode_attr(attr: AttrValue) -> Any:

@@ -34,8 +34,7 @@ def assemble(prepared: Prepared, plan: Plan, report: Report) -> QuantizedModel:
         else:
             own = plan_without_data(graph)
         graphs[key] = lower(graph, own)
-    for variable, value in prepared.initial:
-        variable.assign(value)
+    prepared.original.state.reset()
     endpoints = {key: (interface, graphs[key]) for key, interface in prepared.interfaces.items()}
     root, signatures = build_module(endpoints, prepared.resources)
     report = dataclasses.replace(report, notes=(*report.notes, *notes))

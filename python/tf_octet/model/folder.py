@@ -14,6 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_octet.backend.portable import make_portable
+from tf_octet.frontend import paths
 
 FORMAT_VERSION = 1
 METADATA = Path("assets.extra", "tf_octet.json")
@@ -27,7 +28,7 @@ def write(
     """Saves beside `path`, and only then puts the result in its place."""
     if "://" in os.fspath(path):
         raise ValueError(f"{path} is not a local path. Save locally, then copy the folder.")
-    target = Path(path).resolve()
+    target = paths.local(path).resolve()
     check_replaceable(target)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".tf_octet-", dir=target.parent) as scratch:
@@ -54,7 +55,7 @@ def write(
 
 def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
     """Returns the loaded SavedModel and the metadata."""
-    folder = Path(path)
+    folder = paths.local(path)
     if not folder.exists():
         raise FileNotFoundError(f"There is no model at {folder}.")
     if not (folder / METADATA).is_file():
@@ -69,7 +70,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
                 f"The SavedModel in {folder} is damaged: {name} has changed since it was saved."
             )
     try:
-        return tf.saved_model.load(str(folder.resolve())), metadata
+        return paths.load_saved_model(folder), metadata
     except (OSError, IndexError, MemoryError, RuntimeError, tf.errors.OpError) as error:
         if has_checksums(metadata):
             raise

@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from tf_octet.keras_base import Layer, register
+from tf_octet.model import gradient
 from tf_octet.model.runnable import Runnable, interface_of, load_copy
 
 _FOLDER = "int8_model"
@@ -79,8 +80,7 @@ class Int8Model(Layer):
                 for shape, dtype in self._output_specs
             ]
         model = self._loaded()
-        # A gradient through the model's float parts alone would be a wrong one.
-        frozen = [tf.stop_gradient(x) if x.dtype.is_floating else x for x in inputs]
+        frozen = gradient.stopped(inputs)  # Layers before it can then be trained by other paths.
         return list(tf.nest.flatten(model(*interface_of(model).pack_inputs(frozen))))
 
     def get_config(self) -> dict[str, Any]:

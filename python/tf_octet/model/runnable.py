@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tf_octet import _tf_private
 from tf_octet.frontend.interface import Interface
-from tf_octet.model import borrowing, folder
+from tf_octet.model import borrowing, folder, gradient
 from tf_octet.report import Report
 
 Model = TypeVar("Model", bound="Runnable")
@@ -69,7 +69,22 @@ class Runnable(tf.Module):
             tensor = _tf_private.eager_tensor(args[0]) if lent is None else lent
             if tensor is not None:
                 return parts.call([tensor])
-        return parts.call(parts.interface.bind(args, kwargs))
+        inputs = parts.interface.bind(args, kwargs)
+        return (
+            parts.call(inputs)
+            if parts.call.runs_at_once()
+            else gradient.refusing(parts.call, inputs)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles and copies the model as the files of its saved folder."""
+        with tempfile.TemporaryDirectory(prefix="tf_octet-") as scratch:
+            self.save(scratch)
+            files = (path for path in Path(scratch).rglob("*") if path.is_file())
+            return _from_files, (
+                type(self),
+                {str(f.relative_to(scratch)): f.read_bytes() for f in files},
+            )
 
     def save(self, path: str | os.PathLike[str], *, portable: bool = False) -> None:
         """Writes a SavedModel folder. A save that fails or is interrupted changes nothing.
@@ -123,3 +138,12 @@ def load_copy(kind: type[Model], fill: Callable[[Path], object]) -> Model:
         raise
     weakref.finalize(model, shutil.rmtree, scratch, ignore_errors=True)
     return model
+
+
+def _from_files(kind: type[Model], files: dict[str, bytes]) -> Model:
+    def fill(folder: Path) -> None:
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+    return load_copy(kind, fill)

@@ -17,9 +17,16 @@ from tf_octet.ops import Ops
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Lookup(Operator):
-    """Any function of one element. In int8 it is a table of its 256 results."""
+    """Any function of one element. In int8 it is a table of its 256 results.
+
+    An `abrupt` one has a jump or a pole, so its input must not be rounded.
+    """
 
     function: Callable[[tf.Tensor], tf.Tensor]
+    abrupt: bool = False
+
+    def obstacle(self) -> str | None:
+        return "it has a jump or a pole, which needs unrounded values" if self.abrupt else None
 
     def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         return [self.function(inputs[0])]

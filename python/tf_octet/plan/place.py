@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from tf_octet.ir import products
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.plan import Placement, Tie
-from tf_octet.ir.stock import Stock, is_op
+from tf_octet.ir.stock import POLES, Stock, has_jump, is_op
 from tf_octet.operators import (
     Embedding,
     Fused,
@@ -25,6 +25,7 @@ from tf_octet.operators import (
 
 # Quantizing an element costs about as much as this many float multiply-adds.
 _QUANTIZE_COST = 2
+_FEEDS_ABRUPT_OP = "a comparison, a guard or a pole after it needs unrounded values"
 
 
 def place(
@@ -34,7 +35,8 @@ def place(
 
     `keep_float` gives more nodes a reason, and `by_row` holds the products that read floats.
     """
-    obstacles = {node: (keep_float or {}).get(node) or _obstacle(node) for node in graph.nodes}
+    floats = dict.fromkeys(_before_abrupt_ops(graph), _FEEDS_ABRUPT_OP) | dict(keep_float or {})
+    obstacles = {node: floats.get(node) or _obstacle(node) for node in graph.nodes}
     state = _State(graph, {node: reason for node, reason in obstacles.items() if reason}, by_row)
     while state.demote():
         pass
@@ -45,6 +47,20 @@ def place(
     return Placement(
         coded, coded.intersection(by_row), state.reasons, _ties(int8, state), unrounded
     )
+
+
+def _before_abrupt_ops(graph: Graph) -> Iterator[Node]:
+    """The nodes between such an op and the layers before it, which can write floats."""
+    unrounded: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        rounds = not isinstance(node, Weighted | Embedding) and not _obstacle(node)
+        feeds = rounds and not unrounded.isdisjoint(node.outputs)
+        if feeds:
+            yield node
+        if feeds or has_jump(node) or (isinstance(node, Lookup) and node.abrupt):
+            unrounded.update(node.inputs)
+        elif node.kind in POLES:
+            unrounded.add(node.inputs[POLES[node.kind]])
 
 
 def _obstacle(node: Node) -> str | None:

@@ -6,25 +6,61 @@ import collections
 import glob
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+from tf_octet.evaluate.fidelity import LIMIT_DB
 from tf_octet.evaluate.own_errors import OwnError
-from tf_octet.ir.graph import Node
+from tf_octet.ir.graph import Array, Node
 from tf_octet.ir.plan import Placement
 from tf_octet.operators import MatMul
 from tf_octet.plan.budget import Outcome
-from tf_octet.report.rows import Row
+from tf_octet.report.rows import Contents, Row
 
 # About how many int8 multiply-adds take the time of a float one.
 _FLOAT_PRICE = 4
 _LARGEST_STATED_GAIN_DB = 20
 _MOST_KINDS = 8
+_USELESS_DB = 20
 WITHOUT_DATA = (
     "There was no calibration data, so only matrix products and embedding tables are int8, no "
     "error was measured, and free dimensions count as 1. About 100 real samples would move "
     "outliers into the weights, round the weights better, put convolutions in int8, and measure "
     "the error."
 )
+
+
+class QuantizationWarning(UserWarning):
+    """The int8 model is probably useless."""
+
+
+def on_result(report: Contents) -> str | None:
+    """The text of a `QuantizationWarning`, if the report calls for one."""
+    if report.sqnr is None or report.sqnr >= _USELESS_DB:
+        return None
+    lost = report.sqnr <= -LIMIT_DB
+    state = (
+        "is not finite where the float model's is, or is all noise"
+        if lost
+        else f"has an SQNR of only {report.sqnr:.1f} dB"
+    )
+    worst = "".join(f" The worst layer is {row.name!r}. {row.advice}" for row in report.worst[:1])
+    return (
+        f"An output of the int8 model {state}.{worst} Check that the data is prepared as in "
+        "production, or pass min_sqnr=30 to return layers to float until that holds."
+    )
+
+
+def on_constant_inputs(specs: Sequence[Any], batches: Sequence[Sequence[Array]]) -> list[str]:
+    notes = []
+    for spec, arrays in zip(specs, zip(*batches, strict=True), strict=True):
+        filled = [array for array in arrays if array.size] if spec.dtype.is_floating else []
+        if filled and all((array == filled[0].flat[0]).all() for array in filled):
+            notes.append(
+                f"Input {spec.name!r} was {float(filled[0].flat[0]):g} throughout calibration, so "
+                "other values may be clipped. If it varies in use, give data in which it does."
+            )
+    return notes
 
 
 def for_row(row: Row, node: Node, own: OwnError, all_multiply_adds: int) -> str:

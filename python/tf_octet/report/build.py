@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +12,7 @@ from tf_octet.backend.lower import lower
 from tf_octet.calibrate import samples
 from tf_octet.calibrate.sensitivity import probes
 from tf_octet.evaluate.fidelity import Sqnr, judged_tensors
+from tf_octet.evaluate.oracle import Oracle
 from tf_octet.evaluate.own_errors import OwnError, OwnErrors
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
@@ -29,17 +30,22 @@ _BINNED_VALUES_PER_BATCH = 4096
 def build_report(
     graph: Graph,
     plan: Plan,
-    batches: Sequence[samples.Batch],
+    oracle: Oracle | None,
     *,
     notes: Sequence[str] = (),
     budget: Outcome | None = None,
     progress: bool = False,
 ) -> Report:
-    """Measures on all of `batches`, so pass few. With none, the rows hold no errors."""
+    """Measures on all of the oracle's batches, so give it few. Without one, no error is known."""
+    batches = oracle.batches if oracle else []
     survey = _Survey(graph, plan, batches[0] if batches else None)
-    for batch in samples.shown(batches, "Measuring", progress):
-        survey.add(batch)
-    report = Report(survey.rows(), survey.sqnr(), sum(map(samples.size, batches)))
+    sqnr = None
+    if oracle:
+        oracle.state.reset()
+        for batch in samples.shown(batches, "Measuring", progress):
+            survey.add(batch, oracle.state.snapshot())
+        sqnr = survey.sqnr(oracle)
+    report = Report(survey.rows(), sqnr, sum(map(samples.size, batches)))
     if budget is not None:
         notes = [advice.on_budget(budget, report.int8_fraction), *notes]
         # The budget's figure covers all the data.
@@ -90,19 +96,26 @@ class _Survey:
         self._judged = judged_tensors(graph) if self._measured else []
         results = [node.output for node in self._nodes if len(node.outputs) == 1]
         self._values = {tensor: _Values() for tensor in results + self._judged}
-        self._converted = lower(graph, plan, list(self._values))
+        # Traced, because TensorFlow never frees an eager op's kernel, which holds its weights.
+        self._converted = execute.as_function(lower(graph, plan, list(self._values)))
         self._random = np.random.default_rng(0)
 
-    def add(self, batch: samples.Batch) -> None:
-        actual: dict[Tensor, tf.Tensor]
-        actual = dict(zip(self._values, execute.run(self._converted, batch), strict=True))
+    def add(self, batch: samples.Batch, restore_state: Callable[[], None]) -> None:
+        actual = self._run(batch)
+        restore_state()
         for probe in probes(self._graph, batch, self._random):
             self._errors.add(probe, samples.size(batch))
             if probe.tensor in actual:
                 self._values[probe.tensor].add(probe.value, actual.pop(probe.tensor), self._random)
 
-    def sqnr(self) -> float | None:
-        return min((self._values[tensor].sqnr.db for tensor in self._judged), default=None)
+    def sqnr(self, oracle: Oracle) -> float | None:
+        def judged(*batch: Array) -> list[tf.Tensor]:
+            return list(map(self._run(batch).__getitem__, self._judged))
+
+        return oracle.judge(self._graph)(judged) if self._judged else None
+
+    def _run(self, batch: samples.Batch) -> dict[Tensor, tf.Tensor]:
+        return dict(zip(self._values, self._converted(*batch), strict=True))
 
     def rows(self) -> tuple[Row, ...]:
         shares = self._errors.shares()

@@ -6,9 +6,9 @@ import dataclasses
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+from tf_octet.frontend import paths
 from tf_octet.report import page, summaries, text
 from tf_octet.report.rows import Contents, Row
 
@@ -39,15 +39,15 @@ class Report(Contents):
 
     def write_json(self, path: str | os.PathLike[str]) -> None:
         """Writes every figure of the report as JSON."""
-        Path(path).write_text(json.dumps(self.to_dict(), indent=1) + "\n", encoding="utf-8")
+        paths.local(path).write_text(json.dumps(self.to_dict(), indent=1) + "\n", encoding="utf-8")
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one page with plots, which needs no other file and no network."""
-        Path(path).write_text(page.document(self), encoding="utf-8")
+        paths.local(path).write_text(page.document(self), encoding="utf-8")
 
     def write_tensorboard(self, logdir: str | os.PathLike[str], step: int = 0) -> None:
         """Adds an event file with each layer's range, histogram and errors to `logdir`."""
-        summaries.write(self, os.fspath(logdir), step)
+        summaries.write(self, os.path.expanduser(logdir), step)
 
 
 def _row(saved: Mapping[str, Any]) -> Row:

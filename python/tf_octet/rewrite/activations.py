@@ -1,12 +1,15 @@
 """Collapses each function of one tensor into one node, however many ops spell it.
 
-The function is evaluated and compared with the epilogue's activations, so no spelling is listed.
+It is an activation of the epilogue if the two have one normal form, so no spelling is listed. Trial
+values only propose the bounds of a clamp, and veto.
 """
 
 from __future__ import annotations
 
-import functools
+import math
 from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,13 +18,28 @@ from tf_octet.ir import execute
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.regions import collapse
-from tf_octet.ir.stock import ELEMENTWISE, LINEAR_OPS, Stock
+from tf_octet.ir.stock import ELEMENTWISE, LINEAR_OPS, POLES, Stock, has_jump
 from tf_octet.operators import ACTIVATIONS, Activation, Affine, Lookup
+from tf_octet.rewrite import algebra
+from tf_octet.rewrite.algebra import X
 
 _FAR = np.geomspace(1e-6, 1e9, 151)
-_PROBES = np.concatenate([-_FAR[::-1], np.linspace(-8, 8, 1025), _FAR]).astype(np.float32)
+_TRIALS = np.concatenate([-_FAR[::-1], np.linspace(-8, 8, 1025), _FAR]).astype(np.float32)
+_FLOAT32_TOLERANCE = 1e-6
 # Mixed-precision models round their constants to float16. A quantization step is far coarser.
-_SMOOTH_TOLERANCE = 5e-4
+_FLOAT16_TOLERANCE = 5e-4
+
+_HARD_SIGMOID = algebra.relu6(X + 3) * Fraction(1, 6)
+_FORMS = {
+    "hard_swish": X * _HARD_SIGMOID,
+    "hard_sigmoid": _HARD_SIGMOID,
+    "sigmoid": algebra.sigmoid(X),
+    "swish": X * algebra.sigmoid(X),
+    "tanh": algebra.tanh(X),
+    "gelu": X * (algebra.erf(X * 0.5**0.5) + 1) * 0.5,
+    "gelu_tanh": X * (algebra.tanh((X + X * X * X * 0.044715) * (2 / math.pi) ** 0.5) + 1) * 0.5,
+}
+_BOUNDED = ("hard_sigmoid", "sigmoid", "tanh")
 
 
 def collapse_activations(graph: Graph) -> Graph:
@@ -32,7 +50,11 @@ def _build(
     editor: Editor, last: Node, x: Tensor, region: Graph, activation: Activation | None
 ) -> Tensor:
     reason = next((n.float_reason for n in region.nodes if n.float_reason), None)
-    own = {"activation": activation} if activation else {"function": _function(region)}
+    own: dict[str, Any] = (
+        {"activation": activation}
+        if activation
+        else {"function": _function(region), "abrupt": _is_abrupt(region)}
+    )
     return editor.build(Affine if activation else Lookup, last, [x], float_reason=reason, **own)
 
 
@@ -82,26 +104,60 @@ def _scalar(tensor: Tensor) -> tf.Tensor:
     return tf.reshape(execute.known_value(tensor), [])
 
 
+def _is_abrupt(region: Graph) -> bool:
+    """Whether it jumps, or has a pole that no clip or epsilon of its own keeps the input from."""
+    linear = {region.inputs[0]}
+    for node in region.nodes:
+        pole = POLES.get(node.kind)
+        if has_jump(node) or (pole is not None and node.inputs[pole] in linear):
+            return True
+        if _is_linear(node) and all(t in linear or t.value is not None for t in node.inputs):
+            linear.add(node.output)
+    return False
+
+
 def _match(region: Graph) -> Activation | None:
-    function = _function(region)
-    y = function(tf.constant(_PROBES)).numpy()
-    if not np.isfinite(y).all():
+    form = algebra.of_region(region)
+    y = _function(region)(tf.constant(_TRIALS)).numpy()
+    if form is None or not np.isfinite(y).all():
         return None
+    return _match_clamp(form, y) or _match_named(form, y, _has_narrow_constants(region))
+
+
+def _match_clamp(form: algebra.Form, y: Array) -> Activation | None:
     low = float(y[0]) if y[0] == y[1] else -np.inf
     high = float(y[-1]) if y[-1] == y[-2] else np.inf
-    slope = float(y[len(_FAR) - 1] / _PROBES[len(_FAR) - 1])
-    for guess in (Activation("none", 0, low, high), Activation("leaky_relu", slope, low, high)):
-        if low < high and np.allclose(y, guess(tf.constant(_PROBES)), rtol=1e-6, atol=0):
+    slope = float(y[len(_FAR) - 1] / _TRIALS[len(_FAR) - 1])
+    for guess, own in (
+        (Activation("none", 0, low, high), X),
+        (Activation("leaky_relu", slope, low, high), algebra.leaky_relu(X, slope)),
+    ):
+        own = algebra.maximum(own, low) if low > -np.inf else own
+        own = algebra.minimum(own, high) if high < np.inf else own
+        proven = low < high and form.equals(own, _FLOAT32_TOLERANCE)
+        if proven and np.allclose(y, guess(tf.constant(_TRIALS)), _FLOAT32_TOLERANCE, 0):
             return guess
-    errors = {
-        name: np.max(np.abs(y - known) / np.maximum(1, np.abs(known)))
-        for name, known in _named_values().items()
-    }
-    best = min(errors, key=errors.__getitem__)
-    return Activation(best) if errors[best] <= _SMOOTH_TOLERANCE else None
+    return None
 
 
-@functools.cache
-def _named_values() -> dict[str, Array]:
-    names = [name for name in ACTIVATIONS if name != "none"]
-    return {name: ACTIVATIONS[name](tf.constant(_PROBES)).numpy() for name in names}
+def _match_named(form: algebra.Form, y: Array, narrow: bool) -> Activation | None:
+    tolerance = _FLOAT16_TOLERANCE if narrow else _FLOAT32_TOLERANCE
+    name = next((name for name, own in _FORMS.items() if form.equals(own, tolerance)), None)
+    if name is None:
+        return None
+    known = ACTIVATIONS[name](tf.constant(_TRIALS)).numpy()
+    if np.max(np.abs(y - known) / np.maximum(1, np.abs(known))) > _FLOAT16_TOLERANCE:
+        return None
+    # The last bit of a bound may be what keeps a later logarithm finite.
+    widens = name in _BOUNDED and not narrow and (known[0] < y[0] or known[-1] > y[-1])
+    return None if widens else Activation(name)
+
+
+def _has_narrow_constants(region: Graph) -> bool:
+    """Whether all are float16 or bfloat16 numbers, as in a mixed-precision model."""
+    values = [t.value.item() for node in region.nodes for t in node.inputs if t.value is not None]
+    exact = tf.constant(values, tf.float32)
+    return any(
+        np.array_equal(tf.cast(tf.cast(exact, dtype), tf.float32), exact)
+        for dtype in (tf.float16, tf.bfloat16)
+    )

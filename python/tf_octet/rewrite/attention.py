@@ -93,12 +93,15 @@ def _parts(term: Term, editor: Editor) -> list[Term]:
 def _bias(terms: list[Term], values: tuple[tf.Tensor, ...], axes: Axes) -> tf.Tensor:
     """The terms as one addend that broadcasts to `[batch, heads, queries, keys]`."""
     wanted = axes.batch + (axes.head or _ONE_HEAD) + axes.query + axes.key
+    # In a row that is all masked, the scores with the highest fill share the weight.
+    fills = sorted({term.fill for term in terms if isinstance(term, Mask)}, reverse=True)
     bias = None
     for term, value in zip(terms, values, strict=True):
         x = _aligned(value, term.view.labels, wanted)
         if isinstance(term, Mask):
             # For a row that is all -inf, the op gives zeros.
-            kept, fill = 0.0 if bias is None else bias, -np.inf if term.zeroes else _ABSORBING
+            fill = -np.inf if term.zeroes else _ABSORBING * (1 + fills.index(term.fill))
+            kept = 0.0 if bias is None else bias
             bias = tf.where(x, kept, fill) if term.keeps else tf.where(x, fill, kept)
         else:
             x = x if term.factor == 1 else x * term.factor

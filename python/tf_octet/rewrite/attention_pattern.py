@@ -7,6 +7,7 @@ labels are those of the last product, and `SUMMED` for the axis that the first o
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from tf_octet.ir.stock import Stock
 SUMMED = "?"
 # A score that reaches the softmax as at most this much is masked.
 _LARGEST_FILL = -1e4
+# A score that is lower than another by this much gets no weight in float32.
+_DECISIVE = 104
 _MOST_TERMS = 12
 
 
@@ -154,7 +157,9 @@ class Finder:
         scores = self._scores(View(softmax.inputs[0], weights.labels)) if softmax else None
         if scores is None:
             return None
-        if not all(term.fill <= _LARGEST_FILL for term in scores.terms if isinstance(term, Mask)):
+        fills = sorted({term.fill for term in scores.terms if isinstance(term, Mask)})
+        near = any(b - a < _DECISIVE for a, b in itertools.pairwise(fills))
+        if near or not all(fill <= _LARGEST_FILL for fill in fills):
             return None
         if kept is None:
             return scores

@@ -14,9 +14,12 @@ from tf_octet.frontend.data import batches as read_batches
 from tf_octet.frontend.freeze import freeze
 from tf_octet.frontend.interface import Interface, Key
 from tf_octet.frontend.keep_float import mark_float
+from tf_octet.frontend.original import Original, State
 from tf_octet.frontend.sources import Source, open_source
+from tf_octet.ir import execute
 from tf_octet.ir.graph import Array, Graph, Tensor
 from tf_octet.ir.importer import import_function
+from tf_octet.operators import Attention
 from tf_octet.rewrite import joining
 from tf_octet.rewrite.fold import fold
 from tf_octet.rewrite.simplify import simplify
@@ -24,6 +27,8 @@ from tf_octet.rewrite.widen import widen
 
 # The samples are kept, because the data may be readable only once and is needed several times.
 MAX_DATA_BYTES = 2**30
+# Float attention holds all its scores at once, several times over.
+_MAX_SCORES = 2**24
 
 
 @dataclasses.dataclass(eq=False)
@@ -37,7 +42,9 @@ class Prepared:
         parts: For those in `graph`, where they lie.
         others: The simplified graphs of the rest.
         resources: The variables, tables and assets that the graphs capture.
-        initial: The values of those variables before any calibration ran.
+        original: The source's functions of `parts`, whose outputs are those of `graph`.
+        imported: `graph` before it was simplified.
+        imported_others: The same for `others`.
         source: The float model, which the captured tables need alive.
     """
 
@@ -47,17 +54,31 @@ class Prepared:
     parts: dict[Key, joining.Part]
     others: dict[Key, Graph]
     resources: list[Any]
-    initial: list[tuple[tf.Variable, tf.Tensor]]
+    original: Original
+    imported: Graph
+    imported_others: dict[Key, Graph]
     source: Source
+
+    @property
+    def specs(self) -> list[tf.TensorSpec]:
+        """Those of `graph.inputs`."""
+        return self.interfaces[next(iter(self.parts))].flat_specs
+
+    def without(self, name: str) -> Prepared:
+        """The same with one pass of `simplify` left out."""
+        graph = simplify(self.imported, self.batches[0], name)
+        others = {key: simplify(other, without=name) for key, other in self.imported_others.items()}
+        return dataclasses.replace(self, graph=graph, others=others)
 
 
 def prepare(
     model: Any, data: Any, keep_float: Sequence[str] = (), samples: int | None = None
 ) -> Prepared:
     source, data = open_source(model, data)
-    graphs, resources = _import(source, keep_float)
+    captured: dict[int, Tensor] = {}
+    graphs, resources = _import(source, keep_float, captured)
     graph_size.check(graphs.values())
-    initial = [(v, v.read_value()) for v in resources if isinstance(v, tf.Variable)]
+    state = State(graphs.values(), resources)
     interfaces = {key: endpoint.interface for key, endpoint in source.endpoints.items()}
     main, batches = _read_data(data, samples, graphs, interfaces)
     graph, parts, others = graphs[main], {main: joining.whole(graphs[main])}, {}
@@ -69,14 +90,50 @@ def prepare(
         elif joined := joining.join(graph, specs[0], other, specs[1]):
             graph, parts[key] = joined
         else:
-            others[key] = simplify(other)
-    graph = simplify(graph, batches[0] if batches else None)
-    return Prepared(graph, batches, interfaces, parts, others, resources, initial, source)
+            others[key] = other
+    simplified = simplify(graph, batches[0] if batches else None)
+    functions = {part: source.endpoints[key].function for key, part in parts.items()}
+    return Prepared(
+        graph=simplified,
+        batches=_cut_for_attention(simplified, batches),
+        interfaces=interfaces,
+        parts=parts,
+        others={key: simplify(other) for key, other in others.items()},
+        resources=resources,
+        original=Original([(f, part.inputs) for part, f in functions.items()], captured, state),
+        imported=graph,
+        imported_others=others,
+        source=source,
+    )
 
 
-def _import(source: Source, keep_float: Sequence[str]) -> tuple[dict[Key, Graph], list[Any]]:
+def _cut_for_attention(graph: Graph, batches: list[list[Array]]) -> list[list[Array]]:
+    """Splits batches of long sequences, where the graph's batch size is free."""
+    free = all(tensor.shape and tensor.shape[0] is None for tensor in graph.inputs)
+    if not (batches and free and any(isinstance(node, Attention) for node in graph.nodes)):
+        return batches
+
+    def length(batch: list[Array]) -> int:
+        return max(1, *(array[:1].size for array in batch))
+
+    longest = max(batches, key=length)
+    scores = max(
+        node.heads * inputs[0].shape[0] * inputs[0].shape[1] * inputs[1].shape[1]
+        for node, inputs, _ in execute.steps(graph, [array[:1] for array in longest])
+        if isinstance(node, Attention)
+    )
+    result = []
+    for batch in batches:
+        count = max(1, _MAX_SCORES * length(longest) // max(1, scores * length(batch)))
+        starts = range(0, len(batch[0]), count)
+        result += [[array[start : start + count] for array in batch] for start in starts]
+    return result
+
+
+def _import(
+    source: Source, keep_float: Sequence[str], captured: dict[int, Tensor]
+) -> tuple[dict[Key, Graph], list[Any]]:
     functions = list({id(e): e for e in source.endpoints.values()}.values())
-    captured: dict[int, Tensor] = {}
     graphs = [import_function(endpoint.function, captured) for endpoint in functions]
     for endpoint, graph in zip(functions, graphs, strict=True):
         naming.name_after_layers(graph.nodes, source.layers, endpoint.function.variables)

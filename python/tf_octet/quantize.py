@@ -86,6 +86,6 @@ def quantize(
     report = build_report(
         prepared.graph, plan, oracle, notes=notes, budget=outcome, progress=progress
     )
-    if message := advice.on_result(report):
+    if (message := advice.on_result(report)) and not oracle.is_random:
         warnings.warn(message, advice.QuantizationWarning, stacklevel=2)
     return assemble(prepared, plan, report)

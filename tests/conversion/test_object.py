@@ -34,19 +34,21 @@ def test_a_copy_is_a_whole_model(q, clone):
     assert str(other.report) == str(q.report)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, tf.function(autograph=False)])
-def test_a_gradient_through_it_is_an_error_and_one_after_it_is_not(q, wrap):
-    head = tf.Variable(2.0)
-
-    def gradient(x, of_input):
-        with tf.GradientTape() as tape:
-            tape.watch(x if of_input else head)
-            y = tf.reduce_sum(q(x) * head)
-        return tape.gradient(y, x if of_input else head)
-
+def test_a_gradient_through_it_is_an_error(q):
+    x = tf.constant(X)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = q(x)
     with pytest.raises(LookupError, match="no gradient"):
-        wrap(gradient)(tf.constant(X), True)
-    np.testing.assert_allclose(wrap(gradient)(tf.constant(X), False), np.sum(q(X)), rtol=1e-5)
+        tape.gradient(y, x)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tf.function])
+def test_what_follows_it_can_be_trained(q, wrap):
+    head = tf.Variable(2.0)
+    with tf.GradientTape() as tape:
+        y = wrap(lambda x: tf.reduce_sum(q(x) * head))(tf.constant(X))
+    np.testing.assert_allclose(tape.gradient(y, head), np.sum(q(X)), rtol=1e-5)
 
 
 def test_a_signature_gives_no_partial_gradient(q):

@@ -191,3 +191,36 @@ def test_long_sequences_are_calibrated_a_few_at_a_time():
     model = keras.Model(x, layers.MultiHeadAttention(4, 2)(x, x))
     batches = prepare(model, [noise(8, 1100, 8), noise(8, 10, 8)]).batches
     assert [len(batch[0]) for batch in batches] == [3, 3, 2, 8]
+
+
+def test_a_random_model_blames_no_rewrite_and_gets_no_warning():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", octet.QuantizationWarning)
+        q = octet.quantize(traced(lambda x: tf.nn.dropout(mlp(x), 0.5)), X, fast=True)
+    assert "draws random numbers" in q.report.notes[0]
+
+
+def test_a_comparison_at_the_end_leaves_the_layers_before_it_in_int8():
+    image = keras.Input((8, 8, 4))
+    x = layers.MaxPooling2D()(layers.Conv2D(8, 3, padding="same")(image))
+    x = layers.AveragePooling2D(2)(x + layers.Conv2D(8, 3, padding="same")(x))
+    q = octet.quantize(keras.Model(image, x > 0), noise(16, 8, 8, 4), fast=True)
+    assert not any("Pool stays float" in note for note in q.report.notes)
+    assert any(row.kind == "AvgPool" and row.int8 for row in q.report.rows)
+
+
+def test_a_loaded_models_table_gets_back_what_calibration_removed(tmp_path):
+    root = tf.Module()
+    root.table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, 0.0)
+    root.table.insert(np.arange(32), X[:, 0])
+
+    def take(key, x):
+        found = root.table.lookup(key)
+        root.table.remove(key)
+        return found, mlp(x)
+
+    root.serve = traced(take, tf.TensorSpec([None], tf.int64), [None, 16])
+    tf.saved_model.save(root, str(tmp_path))
+    loaded = tf.saved_model.load(str(tmp_path))
+    octet.quantize(loaded, [np.arange(32), X], fast=True)
+    np.testing.assert_array_equal(loaded.serve(np.arange(32), X)[0], X[:, 0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -18,7 +19,7 @@ from tf_octet.rewrite.prepare import Prepared
 Run = Callable[..., Sequence[tf.Tensor]]
 
 # A rewritten graph that is this close is right. It may also be this much worse than the graph that
-# it came from, which differs from a 16-bit or random original as well.
+# it came from, which differs from a 16-bit original as well.
 _EQUAL_DB, _SLACK_DB = 60.0, 6.0
 # A near tie may fall either way, so not every class or index has to be the same.
 _LEAST_AGREEMENT = 0.9
@@ -29,12 +30,26 @@ class Oracle:
 
     def __init__(self, original: Original, batches: Sequence[Batch]) -> None:
         self.state, self.batches = original.state, batches
+        self._original = original
         self._outputs: list[Sequence[tf.Tensor]] = []
         self.failure = ""
         try:
             self._outputs = self._run(lambda *batch: original(batch))
         except tf.errors.OpError as error:  # Channels-first layers have no CPU kernel, for one.
             self.failure = type(error).__name__
+
+    @functools.cached_property
+    def is_random(self) -> bool:
+        """Whether the original gives other results from the same state and inputs."""
+        if self.failure:
+            return False
+        again = self._run(lambda *batch: self._original(batch))
+        return any(
+            (_sqnr([a], [b]) < _EQUAL_DB if a.dtype.is_floating else _agreement(a, b) < 1)
+            for first, second in zip(self._outputs, again, strict=True)
+            for a, b in zip(first, second, strict=True)
+            if a.dtype.is_floating or a.dtype.is_integer
+        )
 
     def judge(self, graph: Graph) -> Callable[[Run], float]:
         """Scores a function from a batch to `judged_tensors(graph)`, by its worst SQNR."""
@@ -96,6 +111,10 @@ def check_rewrites(prepared: Prepared, oracle: Oracle) -> tuple[Prepared, list[s
     found = oracle.closeness(prepared.graph)
     if found >= _EQUAL_DB:
         return prepared, []
+    if oracle.is_random:
+        return prepared, [
+            "The model draws random numbers, so its SQNR compares two different draws."
+        ]
     try:
         least = min(_EQUAL_DB, oracle.closeness(prepared.imported) - _SLACK_DB)
     except tf.errors.OpError:  # Only TensorFlow's optimizer made the original runnable.

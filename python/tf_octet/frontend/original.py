@@ -12,6 +12,8 @@ from tf_octet.frontend.freeze import MUTABLE_TABLES, fill_table, unshared
 from tf_octet.ir.graph import Array, Graph, Tensor
 from tf_octet.ir.stock import Stock
 
+_TABLE_WRITES = ("LookupTableInsertV2", "LookupTableRemoveV2")
+
 
 class State:
     """The variables and tables that running a model can change."""
@@ -20,12 +22,16 @@ class State:
         self._variables = [r for r in resources if isinstance(r, tf.Variable)]
         copies = (r for r in resources if isinstance(r, MUTABLE_TABLES))
         tables = [(t.resource_handle, t.key_dtype, t.value_dtype) for t in copies]
-        # A table of a loaded SavedModel is of no known class.
+        # A table of a loaded SavedModel is of no known class, but its ops have its types.
+        ops = [node for graph in graphs for node in graph.nodes if isinstance(node, Stock)]
+        written = {node.inputs[0] for node in ops if node.op in _TABLE_WRITES}
         tables += [
             (node.inputs[0].capture, node.attr("Tin"), node.attr("Tout"))
-            for graph in graphs
-            for node in graph.nodes
-            if isinstance(node, Stock) and node.op == "LookupTableInsertV2"
+            for node in ops
+            if node.attr("Tout")
+            and node.inputs
+            and node.inputs[0] in written
+            and not node.functions
         ]
         self._tables = list({id(t[0]): t for t in tables if t[0] is not None}.values())
         self.reset = self.snapshot()

@@ -13,10 +13,14 @@ def stopped(tensors: list[tf.Tensor]) -> list[tf.Tensor]:
 
 
 def refusing(call: Callable[[list[tf.Tensor]], Any], inputs: list[tf.Tensor]) -> Any:
-    """Returns `call(inputs)`. A tape that is asked for a gradient through it raises LookupError."""
+    """Returns `call(inputs)`. An eager tape that goes back through it raises LookupError.
+
+    A traced function gets no gradient instead: TensorFlow would ask for one for all of the
+    function's inputs, even to train only what follows.
+    """
     result = call(stopped(inputs))
     floats = [tensor for tensor in inputs if tensor.dtype.is_floating]
-    if not (floats and _tf_private.is_recording()):
+    if not (floats and tf.executing_eagerly() and _tf_private.is_recording()):
         return result
 
     def mark(output: Any) -> Any:

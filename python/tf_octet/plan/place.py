@@ -50,10 +50,18 @@ def place(
 
 
 def _before_abrupt_ops(graph: Graph) -> Iterator[Node]:
-    """The nodes between such an op and the layers before it, which can write floats."""
+    """The nodes that would round the values that such an op sees.
+
+    Once a layer has made the values inexact, it is enough that the last epilogue writes floats.
+    """
+    inexact: set[Tensor] = set()
+    for node in graph.nodes:
+        if isinstance(node, Weighted | Embedding) or not inexact.isdisjoint(node.inputs):
+            inexact.update(node.outputs)
     unrounded: set[Tensor] = set()
     for node in reversed(graph.nodes):
-        rounds = not isinstance(node, Weighted | Embedding) and not _obstacle(node)
+        writes_floats = isinstance(node, Fused | Embedding) and node.output in inexact
+        rounds = not writes_floats and not _obstacle(node)
         feeds = rounds and not unrounded.isdisjoint(node.outputs)
         if feeds:
             yield node

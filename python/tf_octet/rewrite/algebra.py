@@ -71,7 +71,7 @@ def _close(a: Any, b: Any, tolerance: float) -> bool:
     if not (isinstance(a, tuple) and isinstance(b, tuple)) or len(a) != len(b):
         return bool(a == b)
     if a[:1] in (("sigmoid",), ("erf",)):
-        tolerance = max(tolerance, _ARGUMENT_TOLERANCE)
+        tolerance = max(10 * tolerance, _ARGUMENT_TOLERANCE)
     return all(_close(p, q, tolerance) for p, q in zip(a, b, strict=True))
 
 

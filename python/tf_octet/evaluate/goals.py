@@ -12,7 +12,7 @@ import numpy as np
 from tf_octet.backend.lower import lower
 from tf_octet.calibrate import samples
 from tf_octet.calibrate.sensitivity import probes
-from tf_octet.evaluate.fidelity import judged_tensors
+from tf_octet.evaluate.fidelity import Sqnr, judged_tensors
 from tf_octet.evaluate.oracle import Oracle
 from tf_octet.evaluate.own_errors import OwnErrors
 from tf_octet.frontend.original import Original
@@ -87,4 +87,6 @@ def _metric_score(
 def _sqnr_score(planner: Planner, oracle: Oracle) -> Callable[[Plan], float]:
     graph, tensors = planner.graph, judged_tensors(planner.graph)
     judge = oracle.judge(graph)
-    return lambda plan: judge(execute.as_function(lower(graph, plan, tensors)))
+    return lambda plan: min(
+        judge(execute.as_function(lower(graph, plan, tensors))), default=Sqnr().db
+    )

@@ -51,8 +51,8 @@ class Oracle:
             if a.dtype.is_floating or a.dtype.is_integer
         )
 
-    def judge(self, graph: Graph) -> Callable[[Run], float]:
-        """Scores a function from a batch to `judged_tensors(graph)`, by its worst SQNR."""
+    def judge(self, graph: Graph) -> Callable[[Run], list[float]]:
+        """Scores a function from a batch to `judged_tensors(graph)`, by the SQNR of each."""
         tensors = judged_tensors(graph)
         places = {} if self.failure else {tensor: i for i, tensor in enumerate(graph.outputs)}
         # The original does not show its inner tensors, so the checked graph supplies those.
@@ -63,11 +63,11 @@ class Oracle:
             for b, own in enumerate(values)
         ]
 
-        def score(run: Run) -> float:
+        def score(run: Run) -> list[float]:
             columns = zip(
                 zip(*expected, strict=True), zip(*self._run(run), strict=True), strict=True
             )
-            return min((_sqnr(*column) for column in columns), default=Sqnr().db)
+            return [_sqnr(*column) for column in columns]
 
         return score
 

@@ -44,7 +44,7 @@ def build_report(
         oracle.state.reset()
         for batch in samples.shown(batches, "Measuring", progress):
             survey.add(batch, oracle.state.snapshot())
-        sqnr = survey.sqnr(oracle)
+        sqnr = survey.judge(oracle)
     report = Report(survey.rows(), sqnr, sum(map(samples.size, batches)))
     if budget is not None:
         notes = [advice.on_budget(budget, report.int8_fraction), *notes]
@@ -98,6 +98,7 @@ class _Survey:
         self._values = {tensor: _Values() for tensor in results + self._judged}
         # Traced, because TensorFlow never frees an eager op's kernel, which holds its weights.
         self._converted = execute.as_function(lower(graph, plan, list(self._values)))
+        self._verdicts: dict[Tensor, float] = {}
         self._random = np.random.default_rng(0)
 
     def add(self, batch: samples.Batch, restore_state: Callable[[], None]) -> None:
@@ -108,11 +109,14 @@ class _Survey:
             if probe.tensor in actual:
                 self._values[probe.tensor].add(probe.value, actual.pop(probe.tensor), self._random)
 
-    def sqnr(self, oracle: Oracle) -> float | None:
+    def judge(self, oracle: Oracle) -> float | None:
+        """Gives the worst output's SQNR. The rows that end in an output get the oracle's too."""
+
         def judged(*batch: Array) -> list[tf.Tensor]:
             return list(map(self._run(batch).__getitem__, self._judged))
 
-        return oracle.judge(self._graph)(judged) if self._judged else None
+        self._verdicts = dict(zip(self._judged, oracle.judge(self._graph)(judged), strict=True))
+        return min(self._verdicts.values(), default=None)
 
     def _run(self, batch: samples.Batch) -> dict[Tensor, tf.Tensor]:
         return dict(zip(self._values, self._converted(*batch), strict=True))
@@ -142,7 +146,7 @@ class _Survey:
             reason=None if int8 else self._plan.placement.reasons[node],
             multiply_adds=self.work.get(node, 0),
             own_sqnr=own.sqnr.db if int8 and self._measured else None,
-            accumulated_sqnr=values.sqnr.db if histogram else None,
+            accumulated_sqnr=self._verdicts.get(node.output, values.sqnr.db) if histogram else None,
             error_share=share,
             clipped=own.clipped / max(own.inputs, 1),
             low=low,

@@ -108,13 +108,13 @@ def check_rewrites(prepared: Prepared, oracle: Oracle) -> tuple[Prepared, list[s
     if oracle.failure:
         note = f"The float model cannot run here ({oracle.failure}), so errors are measured"
         return prepared, [f"{note} against its rewritten form."]
-    found = oracle.closeness(prepared.graph)
-    if found >= _EQUAL_DB:
-        return prepared, []
-    if oracle.is_random:
+    if any(node.stateful for node in prepared.graph.nodes) and oracle.is_random:
         return prepared, [
             "The model draws random numbers, so its SQNR compares two different draws."
         ]
+    found = oracle.closeness(prepared.graph)
+    if found >= _EQUAL_DB:
+        return prepared, []
     try:
         least = min(_EQUAL_DB, oracle.closeness(prepared.imported) - _SLACK_DB)
     except tf.errors.OpError:  # Only TensorFlow's optimizer made the original runnable.

@@ -13,9 +13,10 @@ from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tensorflow.python.trackable.resource import CapturableResource
 
 
-def called_functions(op: tf.Operation) -> tuple[Any, ...]:
-    """Returns the functions that the attributes of `op` name. Each has its body as `graph`."""
-    names = [f.name for attr in op.node_def.attr.values() for f in (attr.func, *attr.list.func)]
+def called_functions(op: tf.Operation, attrs: Sequence[str] = ()) -> tuple[Any, ...]:
+    """Returns the functions that these attributes name, or all. Each has its body as `graph`."""
+    found = op.node_def.attr
+    names = [f.name for key in attrs or found for f in (found[key].func, *found[key].list.func)]
     return tuple(op.graph._get_function(name) for name in names if name)
 
 

@@ -40,7 +40,7 @@ def quantize(
             embedding tables become int8, and less accurately.
         keep_float: Layer names, Keras layer classes, op types or globs of them, to leave in float.
         max_samples: Reading stops after this many samples, so `data` may be endless.
-        fast: Skips the costly steps of calibration, at some loss of accuracy.
+        fast: Skips the costly parts of calibration, at some loss of accuracy.
         min_sqnr: A budget in dB. Layers return to float until every output reaches it on `data`.
         metric: A budget of your own, with `max_drop`. It gets a model of the kind that `quantize`
             returns, and gives a score of which more is better.

@@ -168,8 +168,8 @@ def test_dead_channels_and_dead_tensors_yield_their_bias(effort):
     model.layers[2].set_weights([kernel, bias])
     converted, x = convert(model, noise(16, 6), effort), noise(16, 6, seed=1)
     for encoding in converted.plan.encodings.values():
-        assert np.isfinite(encoding.step).all()
-        assert (encoding.step > 0).all()
+        assert np.isfinite(encoding.scale).all()
+        assert (encoding.scale > 0).all()
     assert (converted(x)[0][:, 0].numpy() == bias[0]).all()
     assert sqnr(model(x), converted(x)) > 35
 

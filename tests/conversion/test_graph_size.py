@@ -44,14 +44,15 @@ def with_text(ids):
     return tf.gather([f"{i:0100}" for i in range(1000)], ids)
 
 
-def with_nested_branches(ids):
-    def inner():
-        return tf.cond(ids[0] > 1, lambda: tf.gather(noise(25_000), ids), lambda: tf.zeros([1]))
+def with_compiled_call(ids):
+    @tf.function(jit_compile=True, autograph=False)
+    def convolve(x):
+        return tf.nn.conv3d(x, noise(1, 1, 1, 1, 25_000), [1] * 5, "SAME")
 
-    return tf.cond(ids[0] > 0, inner, lambda: tf.zeros([1]))
+    return tf.cond(ids[0] > 0, lambda: convolve(tf.ones([1] * 5)), lambda: tf.zeros([1]))
 
 
-@pytest.mark.parametrize("body", [with_text, with_nested_branches])
+@pytest.mark.parametrize("body", [with_text, with_compiled_call])
 def test_what_must_stay_in_the_graph_is_refused_before_calibration(body, monkeypatch):
     monkeypatch.setattr(graph_size, "_MAX_BYTES", LIMIT)
     data = iter([IDS])

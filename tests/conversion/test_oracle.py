@@ -12,7 +12,7 @@ from keras import layers
 import tf_octet as octet
 from tf_octet.ir import execute
 from tf_octet.ir.editor import rewrite
-from tf_octet.operators import LINEAR, Affine
+from tf_octet.operators import LINEAR, Fused
 from tf_octet.rewrite import simplify
 from tf_octet.rewrite.prepare import prepare
 
@@ -109,12 +109,12 @@ def test_two_masks_stay_different(fills):
 
 
 def forget_activations(graph):
-    return rewrite(graph, Affine, lambda node, editor: editor.copy(node, activation=LINEAR))
+    return rewrite(graph, Fused, lambda node, editor: editor.copy(node, activation=LINEAR))
 
 
 def test_a_wrong_rewrite_is_found_and_left_out(monkeypatch):
     monkeypatch.setattr(simplify, "_PASSES", (*simplify._PASSES, forget_activations))
-    monkeypatch.setattr(simplify, "NAMES", ("respell", "forget_activations"))
+    monkeypatch.setattr(simplify, "names", lambda: ["respell", "forget_activations"])
     q = octet.quantize(traced(mlp), X, fast=True)
     assert sqnr(mlp(X), q(X)) > 30
     assert "The rewrite forget_activations changed the results" in q.report.notes[0]
@@ -122,7 +122,7 @@ def test_a_wrong_rewrite_is_found_and_left_out(monkeypatch):
 
 def test_the_report_and_the_budget_measure_against_the_original(monkeypatch):
     monkeypatch.setattr(simplify, "_PASSES", (*simplify._PASSES, forget_activations))
-    monkeypatch.setattr(simplify, "NAMES", ())
+    monkeypatch.setattr(simplify, "names", list)
     with pytest.warns(octet.QuantizationWarning, match=r"SQNR of only .* min_sqnr"):
         q = octet.quantize(traced(mlp), X[:16])
     assert q.report.sqnr == pytest.approx(sqnr(mlp(X[:16]), q(X[:16])), abs=0.01)

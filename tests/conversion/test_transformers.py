@@ -436,12 +436,12 @@ def test_without_data_odd_models_convert(function, shape):
 def test_scales_are_fixed_where_that_costs_nothing_and_per_row_where_rows_differ():
     hidden = lambda x: tf.nn.relu(x @ noise(WIDTH, WIDTH))  # noqa: E731
     bounded = traced(lambda x: tf.tanh(hidden(x) * 99) @ noise(WIDTH, 8), (None, WIDTH))
-    assert len(convert(bounded, noise(64, WIDTH)).plan.placement.by_row) == 1
+    assert len(convert(bounded, noise(64, WIDTH)).plan.smoothings) == 1
     relative = traced(lambda x: by_hand(hidden(x) @ noise(WIDTH, WIDTH)), (None, WIDTH))
     data = noise(64, WIDTH) * np.geomspace(1, 1e3, 64, dtype="f4")[:, None]
     by_row = convert(relative, data)
     fixed = convert(relative, data, choose.Effort(row_scales=False))
-    assert len(by_row.plan.placement.by_row) == 2
+    assert len(by_row.plan.smoothings) == 2
     assert sqnr(relative(data), by_row(data)) > sqnr(relative(data), fixed(data)) + 15
 
 

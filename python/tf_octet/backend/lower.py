@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_octet.ir.graph import Graph, Node, Tensor, constant
+from tf_octet.ir.graph import Graph, Node, Tensor
 from tf_octet.ir.plan import REAL, Encoding, Plan
 from tf_octet.ir.stock import Stock
 from tf_octet.operators import Operator
@@ -25,7 +25,7 @@ def lower(graph: Graph, plan: Plan, tensors: Sequence[Tensor] | None = None) -> 
 
 
 class _Lowering:
-    """Implements `operators.base.Lowering`, and lowers the stock nodes itself."""
+    """Implements `operators.base.Lowering`, and lowers the nodes that are no operators."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -40,8 +40,6 @@ class _Lowering:
         int8 = node in self.plan.placement.int8
         if isinstance(node, Operator):
             lowered = node.lower(self) if int8 else node.lower_float(self)
-        elif isinstance(node, Stock) and int8:
-            lowered = self._moved(node)
         else:
             lowered = self._float(node)
         self.nodes.append(lowered)
@@ -70,7 +68,7 @@ class _Lowering:
 
     def encoding(self, tensor: Tensor) -> Encoding:
         encoding = self.plan.encodings[tensor]
-        return Encoding(vector(encoding.step), int(encoding.zero_point))
+        return Encoding(vector(encoding.scale), int(encoding.zero_point))
 
     def _cast(self, tensor: Tensor, source: Tensor, target: Tensor) -> None:
         name = self._names.get(tensor, tensor.name)
@@ -82,14 +80,4 @@ class _Lowering:
             return dataclasses.replace(node.with_attrs(T=tf.uint8), inputs=[codes])
         for tensor in node.inputs:
             self.real(tensor)
-        return node
-
-    def _moved(self, node: Stock) -> Node:
-        inputs = [self.codes(t) if t.dtype == tf.float32 else t for t in node.inputs]
-        outputs = list(map(self.write, node.outputs))
-        if node.op == "Pad":
-            inputs.append(constant(self.encoding(node.output).zero_point, tf.uint8))
-        data_type = "Tparams" if node.op == "GatherV2" else "T"
-        op = "PadV2" if node.op == "Pad" else node.op
-        retyped = node.with_attrs(**{data_type: tf.uint8})
-        return dataclasses.replace(retyped, op=op, inputs=inputs, outputs=outputs)
+        return dataclasses.replace(node, graphs=tuple(lower(g, self.plan) for g in node.graphs))

@@ -51,7 +51,7 @@ class _Weights:
     """Holds each distinct array once. Either way a filter reaches its op without being copied."""
 
     def __init__(self, graphs: Iterable[Graph]) -> None:
-        uses = [t for graph in graphs for node in graph.nodes for t in node.inputs if _is_weight(t)]
+        uses = [t for g in graphs for node in g.all_nodes() for t in node.inputs if _is_weight(t)]
         counts = Counter(map(_content, uses))
         arrays = {_content(tensor): np.asarray(tensor.value) for tensor in uses}
         self.variables: dict[Hashable, tf.Variable] = {}

@@ -12,7 +12,7 @@ import dataclasses
 import numpy as np
 
 from tf_octet.ir.graph import Array
-from tf_octet.operators import Conv, Depthwise, MatMul, Weighted, Window
+from tf_octet.operators import Weighted
 
 # 32 channels of a 3 x 3 filter. Larger blocks need more samples than a calibration set has.
 _BLOCK_ROWS = 288
@@ -28,7 +28,7 @@ class Blocks:
     def __init__(self, node: Weighted) -> None:
         self.shape = node.weights.shape
         self.taps = int(np.prod(self.shape[:-2]))
-        self.groups = self.shape[2] if isinstance(node, Depthwise) else getattr(node, "groups", 1)
+        self.groups = node.group_count
         self.depth = len(node.matrix(node.weights))
         self.count = -(-self.depth // _BLOCK_ROWS)
         self.rows = -(-self.depth // self.count)
@@ -122,7 +122,7 @@ class LayerInputs:
         held_out = sample % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1
         self.fitting = self._joined(self.fitting, x, output_shape, picked[~held_out])
         self.held_out = self._joined(self.held_out, x, output_shape, picked[held_out])
-        if isinstance(self._node, MatMul):
+        if self._node.weights.ndim == 2:
             for index, rows in enumerate((picked[~held_out], picked[held_out])):
                 kept = self.examples[index]
                 more = x.reshape(-1, x.shape[-1])[rows[: _MOST_EXAMPLES - len(kept)]]
@@ -141,36 +141,6 @@ class LayerInputs:
     ) -> Moments | None:
         if not picked.size:
             return moments
-        if isinstance(self._node, Conv | Depthwise):
-            where = np.unravel_index(picked, output_shape[:-1])
-            patches = _windows(x, self._node, output_shape, where)
-        else:
-            patches = x.reshape(-1, x.shape[-1])[picked]
+        patches = self._node.patches(x, output_shape, picked)
         with np.errstate(over="ignore", invalid="ignore"):  # Users of the moments check them.
             return Moments.of(self.blocks.of_patches(patches), self._covariance).join(moments)
-
-
-def _windows(
-    x: Array, node: Conv | Depthwise, output_shape: tuple[int, ...], where: tuple[Array, ...]
-) -> Array:
-    """The `[patch, height, width, channel]` cells that the outputs at `where` read."""
-    rows, columns = (
-        _cells(node.window, axis, node.weights.shape[axis], x.shape[1:3], output_shape[1:3], at)
-        for axis, at in enumerate(where[1:])
-    )
-    rows, columns = rows[:, :, None], columns[:, None, :]
-    inside = (rows >= 0) & (rows < x.shape[1]) & (columns >= 0) & (columns < x.shape[2])
-    patches: Array = x[where[0][:, None, None], rows % x.shape[1], columns % x.shape[2]]
-    patches[~inside] = 0
-    return patches
-
-
-def _cells(
-    window: Window, axis: int, taps: int, size: tuple[int, ...], out: tuple[int, ...], at: Array
-) -> Array:
-    stride, dilation = window.strides[axis], window.dilations[axis]
-    before = window.pads[2 * axis] if window.padding == "EXPLICIT" else 0
-    if window.padding == "SAME":
-        before = max((out[axis] - 1) * stride + (taps - 1) * dilation + 1 - size[axis], 0) // 2
-    cells: Array = at[:, None] * stride - before + np.arange(taps) * dilation
-    return cells

@@ -1,8 +1,8 @@
-"""Chooses the steps and the zero point of a tie.
+"""Chooses the scales and the zero point of a tie.
 
-A few dozen rules turn the samples' peaks into steps. Each rule is fitted without the largest peak
+A few dozen rules turn the samples' peaks into scales. Each rule is fitted without the largest peak
 of every channel, and is charged for clipping it, for rounding, and for the precision that its
-steps take from the next layer's weights. The cheapest rule is then fitted to all the peaks.
+scales take from the next layer's weights. The cheapest rule is then fitted to all the peaks.
 """
 
 from __future__ import annotations
@@ -20,30 +20,30 @@ from tf_octet.ir.plan import Tie
 from tf_octet.ir.scheme import ACTIVATION_CODES, WEIGHT_CODES
 
 _TOP = ACTIVATION_CODES.largest
-# A range ends some multiples of the tail's scale beyond the start of the tail.
+# A range ends some multiples of the tail's decay beyond the start of the tail.
 _HEADROOMS = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 12.0, 16.0)
 _TAIL_PEAKS = 8
 # Where the upper half of a tail is this much flatter than the whole, the values have a plateau.
 _PLATEAU = 8
 _FEWEST_PEAKS = 4
-# No step may cost less than this part of the costliest one. At 1, the channels are equalized. The
-# last floor gives one step to the whole tensor.
+# No scale may cost less than this part of the costliest one. At 1, the channels are equalized. The
+# last floor gives one scale to the whole tensor.
 _FLOORS = (1 / 256, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0, np.inf)
 # A clipped peak takes its neighbours along, and their errors add up where rounding errors cancel.
 _CLIPPED_POSITIONS = 10
 # The fitted tail counts as much as the measured peaks of this many channels.
 _PRIOR_CHANNELS = 64
-_SMALLEST_STEP = 1e-30
+_SMALLEST_SCALE = 1e-30
 
 
 class Range(NamedTuple):
-    """The steps of a tie and its zero point.
+    """The scales of a tie and its zero point.
 
     Attributes:
         error: The output error that it is expected to cause, relative to the outputs' size.
     """
 
-    steps: Array
+    scales: Array
     zero_point: int
     error: float
 
@@ -54,7 +54,7 @@ class _Prices:
 
     Attributes:
         gain: The output's change for a unit error in one element.
-        rounding: For a step of 1.
+        rounding: For a scale of 1.
         clipping: For a peak that is clipped by 1.
         weights: See `_weight_noise`. It is 0 unless one output sums several channels.
     """
@@ -66,10 +66,10 @@ class _Prices:
 
 
 def min_max(tie: Tie, statistics: Statistics) -> Range:
-    """One step for the whole tie, which just covers what was seen."""
+    """One scale for the whole tie, which just covers what was seen."""
     reach = _peaks(tie, statistics).max((1, 2))[:, None]
-    steps, zero_point = _cover(reach, np.ones(1))
-    return Range(_usable(steps), zero_point, 0.0)
+    scales, zero_point = _cover(reach, np.ones(1))
+    return Range(_usable(scales), zero_point, 0.0)
 
 
 def by_error(tie: Tie, statistics: Statistics, *, per_channel: bool, summed: bool) -> Range:
@@ -89,8 +89,8 @@ def by_error(tie: Tie, statistics: Statistics, *, per_channel: bool, summed: boo
         ]
     )
     headroom, floor = divmod(int(costs.argmin()), len(floors))
-    steps, zero_point = _Tails(peaks, whole, prices).fit(_HEADROOMS[headroom], floors[floor])
-    return Range(_usable(steps), zero_point, float(costs.min()))
+    scales, zero_point = _Tails(peaks, whole, prices).fit(_HEADROOMS[headroom], floors[floor])
+    return Range(_usable(scales), zero_point, float(costs.min()))
 
 
 class _Tails:
@@ -100,75 +100,75 @@ class _Tails:
         self.count = min(_TAIL_PEAKS, peaks.shape[1] // 2)
         self._prices = prices
         self._whole = self._fit(whole)
-        self.start, scale = self._fit(peaks)
-        # A few peaks say little, so the channels pool their scales, in units of output error.
-        pooled = np.median(scale * prices.gain, axis=1, keepdims=True) / prices.gain
-        self.scale = (scale + np.minimum(pooled, scale.max(1, keepdims=True))) / 2
+        self.start, decay = self._fit(peaks)
+        # A few peaks say little, so the channels pool their decays, in units of output error.
+        pooled = np.median(decay * prices.gain, axis=1, keepdims=True) / prices.gain
+        self.decay = (decay + np.minimum(pooled, decay.max(1, keepdims=True))) / 2
 
     def _fit(self, peaks: Array) -> tuple[Array, Array]:
-        """Returns where the tail starts, and its scale: the mean excess over that start."""
+        """Returns where the tail starts, and its decay: the mean excess over that start."""
         full, upper = (
             np.stack([peaks[:, count], peaks[:, :count].mean(1) - peaks[:, count]])
             for count in (self.count, max(self.count // 2, min(self.count, 3)))
         )
-        start, scale = np.where(upper[1] * _PLATEAU < full[1], upper, full)
-        return start, scale
+        start, decay = np.where(upper[1] * _PLATEAU < full[1], upper, full)
+        return start, decay
 
     def fit(self, headroom: float, floors: Array) -> tuple[Array, int]:
-        """Returns the steps for each floor, and the zero point."""
+        """Returns the scales for each floor, and the zero point."""
         # The whole tensor's tail knows the hard limits, such as those of ReLU6 and of pixels.
         limit = self._whole[0] + headroom * self._whole[1]
-        reach = np.minimum(self.start + headroom * self.scale, limit)
-        steps, zero_point = _cover(reach, self._prices.rounding)
-        widest = _steps(limit, np.array(zero_point)).max() if reach.any() else 0.0
+        reach = np.minimum(self.start + headroom * self.decay, limit)
+        scales, zero_point = _cover(reach, self._prices.rounding)
+        widest = _scales(limit, np.array(zero_point)).max() if reach.any() else 0.0
         gain = self._prices.gain
-        level = max((steps * gain).max(), _SMALLEST_STEP * gain.max()) / gain
-        return np.maximum(steps, np.minimum(floors * level, widest)), zero_point
+        level = max((scales * gain).max(), _SMALLEST_SCALE * gain.max()) / gain
+        return np.maximum(scales, np.minimum(floors * level, widest)), zero_point
 
 
 def _cover(reach: Array, price: Array) -> tuple[Array, int]:
-    """The steps and zero point that cover `[side, channel]` with the least rounding error."""
+    """The scales and zero point that cover `[side, channel]` with the least rounding error."""
     above, below = reach[0].any(), reach[1].any()
     choices = np.arange(1, _TOP) if above and below else np.array([_TOP if below else 0])
-    steps = _steps(reach, choices[:, None])
-    best = (steps**2 @ price).argmin()
-    return steps[best], int(choices[best])
+    scales = _scales(reach, choices[:, None])
+    best = (scales**2 @ price).argmin()
+    return scales[best], int(choices[best])
 
 
-def _steps(reach: Array, zero_point: Array) -> Array:
-    steps: Array = np.maximum(
+def _scales(reach: Array, zero_point: Array) -> Array:
+    scales: Array = np.maximum(
         reach[0] / np.maximum(_TOP - zero_point, 1), reach[1] / np.maximum(zero_point, 1)
     )
-    return steps
+    return scales
 
 
 def _cost(
-    steps: Array, zero_point: int, peaks: Array, tails: _Tails, prices: _Prices, samples: int
+    scales: Array, zero_point: int, peaks: Array, tails: _Tails, prices: _Prices, samples: int
 ) -> Array:
-    """The expected output error for each row of `steps`."""
-    steps = np.maximum(steps, _SMALLEST_STEP)
-    ends = steps[:, None] * np.array([_TOP - zero_point, zero_point])[:, None]
+    """The expected output error for each row of `scales`."""
+    scales = np.maximum(scales, _SMALLEST_SCALE)
+    ends = scales[:, None] * np.array([_TOP - zero_point, zero_point])[:, None]
     measured = (np.maximum(peaks[:, : tails.count + 1] - ends[:, :, None], 0) ** 2).sum(2)
     # Clipping is rare, so a few samples often miss it. The fitted tail has its say as well.
-    beyond = np.maximum(ends - tails.start, 0) / np.maximum(tails.scale, _SMALLEST_STEP)
-    predicted = 2 * tails.count * tails.scale**2 * np.exp(-beyond)
-    trust = _PRIOR_CHANNELS / (_PRIOR_CHANNELS + steps.shape[-1])
+    beyond = np.maximum(ends - tails.start, 0) / np.maximum(tails.decay, _SMALLEST_SCALE)
+    predicted = 2 * tails.count * tails.decay**2 * np.exp(-beyond)
+    trust = _PRIOR_CHANNELS / (_PRIOR_CHANNELS + scales.shape[-1])
     clipped = (measured + trust * predicted).sum(1) / samples
-    cost: Array = steps**2 @ prices.rounding + clipped @ prices.clipping
-    return cost + _weight_noise(steps, prices)
+    cost: Array = scales**2 @ prices.rounding + clipped @ prices.clipping
+    return cost + _weight_noise(scales, prices)
 
 
-def _weight_noise(steps: Array, prices: _Prices) -> Array:
-    """The error of rounding the next layer's weights, once the steps are folded into them.
+def _weight_noise(scales: Array, prices: _Prices) -> Array:
+    """The error of rounding the next layer's weights, once the scales are folded into them.
 
-    The largest folded weight sets the weights' step; a 6-norm estimates it for normal weights.
-    Each weight's error is then multiplied by a code, which is large where a step is small.
+    The largest folded weight sets the weights' scale; a 6-norm estimates it for normal weights.
+    Each weight's error is then multiplied by a code, which is large where a scale is small.
     """
-    folded = prices.gain * steps
+    folded = prices.gain * scales
     top = folded.max(1, keepdims=True)
     largest = top[:, 0] ** 2 * np.cbrt(15 * ((folded / top) ** 6).sum(1))
     noise: Array = (
-        WEIGHT_NOISE * largest / (12 * WEIGHT_CODES.largest**2) * (steps**-2 @ prices.weights)
+        WEIGHT_NOISE * largest / (12 * WEIGHT_CODES.largest**2) * (scales**-2 @ prices.weights)
     )
     return noise
 
@@ -179,14 +179,16 @@ def _peaks(tie: Tie, statistics: Statistics) -> Array:
 
 def _prices(tie: Tie, statistics: Statistics, summed: bool) -> _Prices:
     def per_sample(tensor: Tensor) -> Array:
-        own = statistics.sensitivity[tensor]
-        positions = np.full_like(own.anywhere, own.positions)
-        return np.stack([own.anywhere, own.nonzero, own.scatter, positions]) / max(own.samples, 1)
+        sums = statistics.sensitivity[tensor]
+        positions = np.full_like(sums.anywhere, sums.positions)
+        return np.stack([sums.anywhere, sums.nonzero, sums.scatter, positions]) / max(
+            sums.samples, 1
+        )
 
     anywhere, nonzero, scatter, positions = by_slot(tie, np.add, per_sample)
     positions = np.maximum(positions, 1)
     if not anywhere.any():  # The outputs ignore the tie on the probed samples.
-        anywhere = nonzero = positions * _SMALLEST_STEP
+        anywhere = nonzero = positions * _SMALLEST_SCALE
     # A channel that was silent on the few probed samples may still matter on others.
     anywhere = np.maximum(anywhere, 1e-12 * anywhere.max())
     squared_gain = anywhere / positions
@@ -207,7 +209,7 @@ def by_slot(tie: Tie, combine: np.ufunc, by_channel: Callable[[Tensor], Array]) 
     return np.ascontiguousarray(result.T)
 
 
-def _usable(steps: Array) -> Array:
-    """Any step codes a tensor of zeros exactly, so it gets one that suits values up to 1."""
-    steps = np.maximum(steps, _SMALLEST_STEP) if steps.any() else np.full_like(steps, 1 / _TOP)
-    return steps.astype(np.float32)
+def _usable(scales: Array) -> Array:
+    """Any scale codes a tensor of zeros exactly, so it gets one that suits values up to 1."""
+    scales = np.maximum(scales, _SMALLEST_SCALE) if scales.any() else np.full_like(scales, 1 / _TOP)
+    return scales.astype(np.float32)

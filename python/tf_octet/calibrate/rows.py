@@ -10,7 +10,7 @@ from tf_octet.calibrate.moments import WEIGHT_NOISE
 from tf_octet.calibrate.sensitivity import Probe
 from tf_octet.ir.graph import Array
 from tf_octet.ir.scheme import ROW_CODES, WEIGHT_CODES
-from tf_octet.operators import MatMul
+from tf_octet.operators import Weighted
 
 _ROWS_PER_SAMPLE = 24
 
@@ -21,7 +21,7 @@ class RowExamples:
     The gradients are scaled so that sums over these rows estimate sums over all.
     """
 
-    def __init__(self, node: MatMul) -> None:
+    def __init__(self, node: Weighted) -> None:
         self._node = node
         self._samples = 0
         self._random = np.random.default_rng(0)
@@ -52,8 +52,8 @@ class RowExamples:
         at_rows = tf.matmul(at_sums, node.weights, transpose_b=True)
         self._parts.append((x[rows], np.square(at_rows), np.square(at_sums)))
 
-    def error(self, step: Array, shift: Array) -> float:
-        """The output error per sample if rows of `(x - shift) / step` are quantized one by one."""
+    def error(self, scale: Array, shift: Array) -> float:
+        """The output error per sample if rows of `(x - shift) / scale` are quantized one by one."""
         if len(self._parts) != 1:
             if not self._parts:
                 return 0.0
@@ -61,12 +61,12 @@ class RowExamples:
             self._parts = [(x, at_rows, at_sums)]
         [(x, at_rows, at_sums)] = self._parts
         with np.errstate(all="ignore"):
-            y = (x - shift) / step
-            row_steps = ROW_CODES.scales(y)[:, 0]
+            y = (x - shift) / scale
+            row_scales = ROW_CODES.scales(y)[:, 0]
             # A zero is coded without error.
-            rounding = np.square(row_steps) @ (at_rows * (y != 0) * np.square(step)).sum(1)
-            weight_steps = WEIGHT_CODES.scales(self._node.times_inputs(step))[0]
+            rounding = np.square(row_scales) @ (at_rows * (y != 0) * np.square(scale)).sum(1)
+            weight_scales = WEIGHT_CODES.scales(self._node.times_inputs(scale))[0]
             y -= y.mean(0)
-            weights = np.einsum("rc,rc->r", y, y) @ (at_sums @ np.square(weight_steps))
+            weights = np.einsum("rc,rc->r", y, y) @ (at_sums @ np.square(weight_scales))
         total = float(rounding + WEIGHT_NOISE * weights) / (12 * self._samples)
         return total if np.isfinite(total) else np.inf

@@ -38,7 +38,7 @@ def probes(graph: Graph, batch: samples.Batch, random: np.random.Generator) -> I
     Errors are relative to the size of each output. A tensor that no gradient reaches, such as the
     input of an ArgMax or of a loop, counts as an output itself.
     """
-    steps = list(execute.steps(graph, batch))
+    visits = list(execute.walk(graph, batch))
     gradients: dict[Tensor, tf.Tensor] = {}
 
     def gradient_at(tensor: Tensor, value: tf.Tensor) -> tf.Tensor:
@@ -47,8 +47,8 @@ def probes(graph: Graph, batch: samples.Batch, random: np.random.Generator) -> I
             return _signs(value, random)
         return gradient + _signs(value, random) if tensor in graph.outputs else gradient
 
-    while steps:
-        node, inputs, outputs = steps.pop()
+    while visits:
+        node, inputs, outputs = visits.pop()
         arriving = {
             index: gradient_at(tensor, value)
             for index, (tensor, value) in enumerate(zip(node.outputs, outputs, strict=True))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,7 @@ from tf_octet.calibrate.rows import RowExamples
 from tf_octet.calibrate.sensitivity import Sensitivity, probes
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Graph, Node, Tensor
-from tf_octet.operators import Embedding, MatMul, Weighted
+from tf_octet.operators import Operator, Weighted
 
 # The moments of a layer come from about this many patches, and from some of every sample.
 _PATCHES = 6144
@@ -32,7 +32,7 @@ class Statistics:
         peaks: For each float32 tensor that an int8 node touches.
         sensitivity: For the same tensors.
         layer_inputs: For each weighted int8 node.
-        row_examples: For the matrix products among them.
+        row_examples: For those among them that can quantize dynamically.
         ignored: The samples that were left out, because one of them dwarfs all others.
     """
 
@@ -40,7 +40,7 @@ class Statistics:
     peaks: dict[Tensor, Peaks]
     sensitivity: dict[Tensor, Sensitivity]
     layer_inputs: dict[Weighted, LayerInputs]
-    row_examples: dict[MatMul, RowExamples]
+    row_examples: dict[Weighted, RowExamples]
     ignored: Sequence[int] = ()
 
     def notes(self) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ class Statistics:
 
 def collect(
     graph: Graph,
-    nodes: frozenset[Node],
+    nodes: Container[Node],
     batches: Sequence[samples.Batch],
     *,
     calibrated_samples: int | None,
@@ -83,29 +83,30 @@ def collect(
         for probe in probes(graph, batch, random):
             if probe.tensor in statistics.sensitivity:
                 statistics.sensitivity[probe.tensor].add(probe, samples.size(batch))
-            if isinstance(probe.producer, MatMul) and probe.producer in statistics.row_examples:
+            if isinstance(probe.producer, Weighted) and probe.producer in statistics.row_examples:
                 statistics.row_examples[probe.producer].add(probe, samples.size(batch))
     return statistics
 
 
 def _forward(
     graph: Graph,
-    nodes: frozenset[Node],
+    nodes: Container[Node],
     batches: Sequence[samples.Batch],
     covariance: bool,
     progress: bool,
 ) -> Statistics:
-    ordered = [node for node in graph.nodes if node in nodes]
-    computing = [node for node in ordered if not isinstance(node, Embedding)]
-    tensors = [t for n in computing for t in n.inputs + n.outputs if t.dtype == tf.float32]
+    ordered = [node for node in graph.nodes if isinstance(node, Operator) and node in nodes]
+    on_codes = [node for node in ordered if node.codings[0].needs_ranges]
+    tensors = [t for n in on_codes for t in n.inputs + n.outputs if t.dtype == tf.float32]
+    layers = [node for node in ordered if isinstance(node, Weighted)]
     total = sum(map(samples.size, batches))
     patches = max(_PATCHES // total, _FEWEST_PATCHES_PER_SAMPLE)
     statistics = Statistics(
         total,
         {tensor: Peaks(total, tensor.channels or 1) for tensor in tensors},
         {tensor: Sensitivity(tensor.channels or 1) for tensor in tensors},
-        {n: LayerInputs(n, patches, covariance) for n in ordered if isinstance(n, Weighted)},
-        {node: RowExamples(node) for node in ordered if isinstance(node, MatMul)},
+        {node: LayerInputs(node, patches, covariance) for node in layers},
+        {node: RowExamples(node) for node in layers if any(c.is_dynamic for c in node.codings)},
     )
     shown = samples.shown(batches, "Calibrating", progress)
     for batch, numbers in zip(shown, samples.numbered(batches), strict=True):
@@ -116,7 +117,7 @@ def _forward(
 def _observe(graph: Graph, batch: samples.Batch, first: int, statistics: Statistics) -> None:
     count = samples.size(batch)
     unseen = dict(statistics.peaks)
-    for node, inputs, outputs in execute.steps(graph, batch):
+    for node, inputs, outputs in execute.walk(graph, batch):
         for tensor, value in zip(node.inputs + node.outputs, inputs + outputs, strict=True):
             if peaks := unseen.pop(tensor, None):
                 peaks.add(samples.by_sample(tensor, value, count), first, count)

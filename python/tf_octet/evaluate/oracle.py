@@ -59,8 +59,8 @@ class Oracle:
         inner = [tensor for tensor in tensors if tensor not in places]
         values = self._run(lambda *batch: execute.run(graph, batch, inner) if inner else [])
         expected = [
-            [self._outputs[b][places[t]] if t in places else own[inner.index(t)] for t in tensors]
-            for b, own in enumerate(values)
+            [self._outputs[b][places[t]] if t in places else row[inner.index(t)] for t in tensors]
+            for b, row in enumerate(values)
         ]
 
         def score(run: Run) -> list[float]:
@@ -121,7 +121,7 @@ def check_rewrites(prepared: Prepared, oracle: Oracle) -> tuple[Prepared, list[s
         least = _EQUAL_DB
     if found >= least:
         return prepared, []
-    for name in simplify.NAMES:
+    for name in simplify.names():
         other = prepared.without(name)
         try:
             mended = oracle.closeness(other.graph) >= least

@@ -15,9 +15,9 @@ from tf_octet.calibrate import samples
 from tf_octet.calibrate.sensitivity import Probe
 from tf_octet.evaluate.fidelity import Sqnr
 from tf_octet.ir.graph import Array, Node
-from tf_octet.ir.plan import Encoding, Plan, Smoothing
-from tf_octet.ir.scheme import ACTIVATION_CODES, ROW_CODES, TABLE_CODES
-from tf_octet.operators import Embedding, Fused, Lookup, Weighted
+from tf_octet.ir.plan import REAL, Encoding, Plan, Smoothing
+from tf_octet.ir.scheme import ACTIVATION_CODES, Scheme
+from tf_octet.operators import Operator
 
 # A sum of 16 squared normal values is rarely further than this factor from its mean.
 _NOISE = 2.5
@@ -59,13 +59,13 @@ class OwnErrors:
         self.by_node: dict[Node, OwnError] = {
             node: OwnError()
             for node in nodes
-            if node in plan.placement.int8 and isinstance(node, Fused | Lookup | Embedding)
+            if node in plan.placement.int8 and isinstance(node, Operator) and not node.routes()
         }
 
     def add(self, probe: Probe, count: int) -> None:
         """Takes a probe of a batch of `count` samples."""
         node = probe.producer
-        if node is None or node not in self.by_node:
+        if not isinstance(node, Operator) or node not in self.by_node:
             return
         own = self.by_node[node]
         result = self._alone(node, probe.inputs, own)
@@ -80,47 +80,41 @@ class OwnErrors:
         total = sum(own.cost for own in self.by_node.values()) or 1.0
         return {node: own.cost / total for node, own in self.by_node.items()}
 
-    def _alone(self, node: Node, inputs: list[tf.Tensor], own: OwnError) -> tf.Tensor:
-        encodings, unrounded = self._plan.encodings, self._plan.placement.unrounded
-        if isinstance(node, Embedding):
-            table, rows = self._plan.weights[node], np.asarray(inputs[1])
-            return tf.constant(TABLE_CODES.restore(table.codes[rows], table.step[rows]))
-        if node in self._plan.placement.by_row:
-            codes = _row_codes(inputs[0], self._plan.smoothings[node])
-        else:
-            encoding = encodings[node.inputs[0]]
-            codes = _codes(inputs[0], encoding)
-            _count_clipping(np.asarray(inputs[0] / encoding.step - codes), own)
+    def _alone(self, node: Operator, inputs: list[tf.Tensor], own: OwnError) -> tf.Tensor:
+        plan, coding = self._plan, self._plan.placement.int8[node]
+        x, scale = inputs[0], REAL.scale
+        if coding.needs_ranges:
+            encoding = plan.encodings[node.inputs[0]]
+            x, scale = _codes(inputs[0], encoding), encoding.scale
+            _count_clipping(np.asarray(inputs[0] / scale - x), own)
+        elif coding.input:
+            x = _row_codes(inputs[0], coding.input, plan.smoothings[node])
         others = [
-            _codes(value, encodings[tensor]) * encodings[tensor].step
-            if tensor in encodings and tensor not in unrounded
+            _codes(value, plan.encodings[tensor]) * plan.encodings[tensor].scale
+            if tensor in plan.encodings and tensor not in plan.placement.unrounded
             else value
             for tensor, value in zip(node.inputs[1:], inputs[1:], strict=True)
         ]
-        if not isinstance(node, Weighted):
-            return node.compute(codes * encoding.step, *others)[0]
-        weights = self._plan.weights[node]
-        sums = node.linear(codes, weights.codes.astype(np.float32))
-        return node.finish(sums * weights.step + weights.bias, *others)
+        return node.emulate(plan.weights.get(node), scale, x, *others)
 
 
 def _codes(value: tf.Tensor, encoding: Encoding) -> tf.Tensor:
     """The codes less the zero point, as floats."""
-    rounded = tf.math.rint(value / encoding.step)
+    rounded = tf.math.rint(value / encoding.scale)
     return tf.clip_by_value(
         rounded, -encoding.zero_point, ACTIVATION_CODES.largest - encoding.zero_point
     )
 
 
-def _row_codes(value: tf.Tensor, smoothing: Smoothing) -> tf.Tensor:
-    """The codes less their row's zero point, times their row's step."""
-    y = (np.asarray(value) - smoothing.shift) / smoothing.step
-    step = ROW_CODES.scales(y.reshape(-1, y.shape[-1])).reshape(*y.shape[:-1], 1)
-    return tf.constant(np.rint(y / step) * step, tf.float32)
+def _row_codes(value: tf.Tensor, scheme: Scheme, smoothing: Smoothing) -> tf.Tensor:
+    """The codes less their row's zero point, times their row's scale."""
+    y = (np.asarray(value) - smoothing.shift) / smoothing.scale
+    scale = scheme.scales(y.reshape(-1, y.shape[-1])).reshape(*y.shape[:-1], 1)
+    return tf.constant(np.rint(y / scale) * scale, tf.float32)
 
 
-def _count_clipping(error_in_steps: Array, own: OwnError) -> None:
-    squares = np.square(error_in_steps)
+def _count_clipping(error_in_codes: Array, own: OwnError) -> None:
+    squares = np.square(error_in_codes)
     clipped = squares[squares > 0.25]
     own.inputs += squares.size
     own.clipped += clipped.size

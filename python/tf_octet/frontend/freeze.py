@@ -22,9 +22,9 @@ def freeze(graphs: Sequence[Graph]) -> tuple[list[Graph], list[Any]]:
     Variables and mutable tables are copies, so that nothing couples the two models.
     """
     uses: list[tuple[Node | None, Tensor]] = [
-        (node, t) for g in graphs for node in g.nodes for t in node.inputs
+        (node, t) for g in graphs for node in g.all_nodes() for t in node.inputs
     ]
-    uses += [(None, tensor) for graph in graphs for tensor in graph.outputs]
+    uses += [(None, tensor) for g in graphs for each in g.all_graphs() for tensor in each.outputs]
     captures = [(node, tensor) for node, tensor in uses if tensor.capture is not None]
     for _, tensor in captures:
         if tensor.dtype not in (tf.resource, tf.variant, tf.string) and tensor.value is None:
@@ -47,7 +47,8 @@ def freeze(graphs: Sequence[Graph]) -> tuple[list[Graph], list[Any]]:
             node, lambda x, i: gather(x, i, batch_dims=batch_dims), contents[handle], node.inputs[1]
         )
 
-    return [rewrite(graph, Stock, read) for graph in graphs], _adopt(list(live))
+    frozen = [graph.everywhere(lambda each: rewrite(each, Stock, read)) for graph in graphs]
+    return frozen, _adopt(list(live))
 
 
 def unshared(content: Sequence[tf.Tensor]) -> list[tf.Tensor]:

@@ -13,8 +13,8 @@ _MAX_BYTES = 2**31 - 2**25
 
 
 def check(graphs: Iterable[Graph]) -> None:
-    """Numeric weights become variables. Only text and the bodies of loops stay in the graph."""
-    nodes = [node for graph in dict.fromkeys(graphs) for node in graph.nodes]
+    """Numeric weights become variables. Text and the bodies of compiled calls stay as they are."""
+    nodes = [node for graph in dict.fromkeys(graphs) for node in graph.all_nodes()]
     texts = (t.value for node in nodes for t in node.inputs if t.dtype == tf.string)
     size = sum(sum(map(len, text.flat)) + text.size for text in texts if text is not None)
     waiting = [function for node in nodes if isinstance(node, Stock) for function in node.functions]
@@ -28,7 +28,7 @@ def check(graphs: Iterable[Graph]) -> None:
                 waiting += _tf_private.called_functions(op)
     if size > _MAX_BYTES:
         raise ValueError(
-            f"The model has {size:,} bytes of string constants and of constants inside loops and "
-            "branches. They stay in the graph, which protobuf limits to 2 GB. Hold them in "
+            f"The model has {size:,} bytes of string constants and of constants inside compiled "
+            "calls. They stay in the graph, which protobuf limits to 2 GB. Hold them in "
             "variables."
         )

@@ -23,7 +23,7 @@ class State:
         copies = (r for r in resources if isinstance(r, MUTABLE_TABLES))
         tables = [(t.resource_handle, t.key_dtype, t.value_dtype) for t in copies]
         # A table of a loaded SavedModel is of no known class, but its ops have its types.
-        ops = [node for graph in graphs for node in graph.nodes if isinstance(node, Stock)]
+        ops = [node for graph in graphs for node in graph.all_nodes() if isinstance(node, Stock)]
         written = {node.inputs[0] for node in ops if node.op in _TABLE_WRITES}
         tables += [
             (node.inputs[0].capture, node.attr("Tin"), node.attr("Tout"))

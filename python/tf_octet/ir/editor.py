@@ -7,17 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import tensorflow as tf
-
 from tf_octet.ir import importer
-from tf_octet.ir.graph import Array, Graph, Node, Tensor, substitute
-from tf_octet.ir.stock import Stock, is_op
+from tf_octet.ir.graph import Graph, Node, Tensor, substitute
+from tf_octet.ir.stock import Stock
 
 N = TypeVar("N", bound=Node)
 Rule = Callable[[N, "Editor"], Tensor | Sequence[Tensor] | None]
-
-# Stand-ins for free dimensions. They differ, and leave different remainders.
-_PROBE_SIZES = (61, 74, 91)
 
 
 class Editor:
@@ -67,31 +62,10 @@ class Editor:
             self.add(node)
         return graph.outputs
 
-    def probe(self, tensor: Tensor, source: Tensor, shape: Sequence[int]) -> Array | None:
-        """Evaluates `tensor` for one shape of `source`. None if it depends on anything else."""
-        node = self.producer(tensor)
-        if node is None:
-            return tensor.value
-        if is_op(node, "Shape") and node.inputs == [source]:
-            return tf.constant(shape, tensor.dtype).numpy()
-        if not (tensor.dtype.is_integer and isinstance(node, Stock) and node.pure):
-            return None
-        values = [self.probe(t, source, shape) for t in node.inputs]
-        if any(value is None for value in values):
-            return None
-        result: Array = node.compute(*map(tf.constant, values))[node.outputs.index(tensor)].numpy()
-        return result
-
     def redirect(self, node: Node, old: Tensor, new: Tensor) -> None:
         """Notes that the readers of `old`, an output of the dropped `node`, now read `new`."""
         new.refine(old.shape)
         self._reads[new] += self._reads[old] - (new in node.inputs)
-
-
-def probe_shapes(tensor: Tensor) -> list[list[int]]:
-    """A few shapes that `tensor` can have, for `Editor.probe`."""
-    dims = list(enumerate(tensor.shape or ()))
-    return [[n or size + 3 * axis for axis, n in dims] for size in _PROBE_SIZES]
 
 
 def rewrite(graph: Graph, kind: type[N], rule: Rule[N]) -> Graph:

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import copy
+import functools
+import weakref
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from tf_octet.ir.control import Control
 from tf_octet.ir.graph import Graph, Node, Tensor
 from tf_octet.ir.stock import op_name
 
-Step = tuple[Node, list[tf.Tensor], list[tf.Tensor]]
+Visit = tuple[Node, list[tf.Tensor], list[tf.Tensor]]
+Known = Callable[[Tensor], tf.Tensor]
 
 # Below this size an array is a bias, a scale or a shape, and always a constant of the graph.
 _MIN_BULKY_BYTES = 4096
+
+_functions: weakref.WeakKeyDictionary[Node, Callable[..., Any]] = weakref.WeakKeyDictionary()
 
 
 def is_bulky(tensor: Tensor) -> bool:
@@ -34,53 +41,59 @@ def run(
     graph: Graph,
     inputs: Sequence[Any],
     tensors: Sequence[Tensor] | None = None,
-    known: Callable[[Tensor], tf.Tensor] = known_value,
+    known: Known = known_value,
 ) -> list[tf.Tensor]:
     """Computes `tensors`, by default the outputs. `known` supplies constants and captures."""
-    graph = graph.pruned(tensors)
-    values = _bind(graph, inputs)
-    for _ in _steps(graph, values, known):
-        pass
-    return [values[t] if t in values else known(t) for t in graph.outputs]
+    visits = _walk(graph.pruned(tensors), inputs, known, inside=False)
+    while True:
+        try:
+            next(visits)
+        except StopIteration as end:
+            return list(end.value)
 
 
-def steps(graph: Graph, inputs: Sequence[Any]) -> Iterator[Step]:
-    """Runs the graph, and yields each node with the values of its inputs and outputs."""
-    return _steps(graph, _bind(graph, inputs), known_value)
+def walk(graph: Graph, inputs: Sequence[Any], inside: bool = False) -> Iterator[Visit]:
+    """Runs the graph, and yields each node with the values of its inputs and outputs.
+
+    With `inside`, a loop or a branch comes after the nodes that it ran, in each iteration.
+    """
+    return _walk(graph, inputs, known_value, inside)
 
 
 def as_function(graph: Graph, tensors: Sequence[Tensor] | None = None) -> Callable[..., Any]:
-    """Returns a `tf.function` from the graph's inputs to a list of `tensors`."""
+    """Returns a concrete function from the graph's inputs to a list of `tensors`."""
 
     def captured(tensor: Tensor) -> tf.Tensor:
         with tf.init_scope() if is_bulky(tensor) else contextlib.nullcontext():
             return known_value(tensor)
 
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in graph.inputs]
-    function: Callable[..., Any] = tf.function(
-        lambda *inputs: run(graph, inputs, tensors, captured),
-        input_signature=specs,
-        autograph=False,
-    )
-    return function
+    function = tf.function(lambda *inputs: run(graph, inputs, tensors, captured), autograph=False)
+    traced: Callable[..., Any] = function.get_concrete_function(*specs)
+    return traced
 
 
-def _bind(graph: Graph, inputs: Sequence[Any]) -> dict[Tensor, tf.Tensor]:
-    pairs = zip(graph.inputs, inputs, strict=True)
-    return {tensor: tf.convert_to_tensor(value, tensor.dtype) for tensor, value in pairs}
-
-
-def _steps(
-    graph: Graph, values: dict[Tensor, tf.Tensor], known: Callable[[Tensor], tf.Tensor]
-) -> Iterator[Step]:
+def _walk(
+    graph: Graph, arguments: Sequence[Any], known: Known, inside: bool
+) -> Generator[Visit, None, list[tf.Tensor]]:
+    pairs = zip(graph.inputs, arguments, strict=True)
+    values = {tensor: tf.convert_to_tensor(value, tensor.dtype) for tensor, value in pairs}
     last_reader: dict[Tensor, Node | None] = {t: n for n in graph.nodes for t in n.inputs}
     last_reader.update(dict.fromkeys(graph.outputs))
     tracing = not tf.executing_eagerly()
     for node in graph.nodes:
         # The trailing slash reopens a scope, so the nodes of one layer share its name.
-        with tf.name_scope(op_name(node.name) + "/"):
+        with tf.name_scope(op_name(node.name) + "/") if tracing else contextlib.nullcontext():
             inputs = [values[t] if t in values else known(t) for t in node.inputs]
-            outputs = node.compute(*inputs)
+            if not isinstance(node, Control):
+                outputs = node.compute(*inputs)
+            elif tracing:
+                outputs = node.trace(functools.partial(run, known=known), inputs)
+            elif inside:
+                enter = functools.partial(_walk, known=known, inside=True)
+                outputs = yield from node.interpret(enter, inputs)
+            else:
+                outputs = _compiled(node)(*inputs)
         for tensor, value in zip(node.outputs, outputs, strict=True):
             if tracing:
                 value.set_shape(tensor.shape)
@@ -89,3 +102,12 @@ def _steps(
         for tensor in node.inputs:
             if last_reader[tensor] is node:
                 values.pop(tensor, None)
+    return [values[t] if t in values else known(t) for t in graph.outputs]
+
+
+def _compiled(node: Control) -> Callable[..., list[tf.Tensor]]:
+    """A loop is far quicker as a function than in Python."""
+    if node not in _functions:
+        # A copy, since the function must not keep its own key alive.
+        _functions[node] = as_function(Graph([copy.copy(node)], node.inputs, node.outputs))
+    return _functions[node]

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +45,11 @@ class Tensor:
         """The length of the last axis, if it is known."""
         return self.shape[-1] if self.shape else None
 
+    @property
+    def is_known(self) -> bool:
+        """Whether it is a constant or a capture, which any graph can read."""
+        return self.value is not None or self.capture is not None
+
     @functools.cached_property
     def digest(self) -> bytes:
         """Tells numeric constants of one dtype and shape apart by their content."""
@@ -82,14 +87,17 @@ class Node:
         name: The Keras layer's name, after those of the nested models that hold it, as in
             `backbone/conv1`. Outside Keras it is the op's name. Nodes can share a name.
         inputs: The operands, in the order that `compute` takes them.
-        outputs: The results. Only stock nodes can have more or fewer than one.
+        outputs: The results.
         float_reason: Why the node cannot or may not be int8, if that is so.
+        graphs: Those that a loop or a branch holds. They share only constants and captures with
+            the graph around them.
     """
 
     name: str
     inputs: list[Tensor]
     outputs: list[Tensor]
     float_reason: str | None = None
+    graphs: tuple[Graph, ...] = dataclasses.field(default=(), repr=False)
 
     @property
     def output(self) -> Tensor:
@@ -109,6 +117,16 @@ class Node:
         """Runs the node eagerly, or adds it to the graph that is being traced."""
         raise NotImplementedError
 
+    def unrounded_inputs(self) -> list[Tensor]:
+        """Those whose least change can change the result by much, as at a jump or a pole."""
+        return []
+
+    def fingerprint(self) -> Hashable:
+        """Equal for nodes that compute the same function of their computed inputs."""
+        names = [f.name for f in dataclasses.fields(self)][len(dataclasses.fields(Node)) :]
+        values = (getattr(self, name) for name in names)
+        return tuple(v.tobytes() if isinstance(v, np.ndarray) else v for v in values)
+
 
 class Links(NamedTuple):
     """Who writes and who reads each tensor, at the moment when `Graph.links` was called."""
@@ -125,6 +143,35 @@ class Graph:
     nodes: list[Node]
     inputs: list[Tensor]
     outputs: list[Tensor]
+
+    def all_graphs(self) -> Iterator[Graph]:
+        """This graph, and those inside its loops and branches at any depth."""
+        yield self
+        for node in self.nodes:
+            for graph in node.graphs:
+                yield from graph.all_graphs()
+
+    def all_nodes(self) -> Iterator[Node]:
+        return (node for graph in self.all_graphs() for node in graph.nodes)
+
+    def everywhere(self, change: Callable[[Graph], Graph]) -> Graph:
+        """Applies `change` to this graph, and then to each graph inside the result."""
+        graph = change(self)
+        nodes = [
+            dataclasses.replace(n, graphs=tuple(g.everywhere(change) for g in n.graphs))
+            if n.graphs
+            else n
+            for n in graph.nodes
+        ]
+        return Graph(nodes, graph.inputs, graph.outputs)
+
+    def with_inputs_as(self, replacements: dict[Tensor, Tensor]) -> Graph:
+        """Returns the graph without some inputs, whose readers read other tensors instead."""
+        nodes = [
+            dataclasses.replace(n, inputs=substitute(n.inputs, replacements)) for n in self.nodes
+        ]
+        inputs = [tensor for tensor in self.inputs if tensor not in replacements]
+        return Graph(nodes, inputs, substitute(self.outputs, replacements))
 
     def links(self) -> Links:
         links = Links({}, defaultdict(list), set(self.outputs))

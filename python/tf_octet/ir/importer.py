@@ -1,4 +1,4 @@
-"""Turns TensorFlow's graphs into stock nodes, with nested function calls inlined."""
+"""Turns TensorFlow's graphs into nodes. Calls are inlined, and loops and branches nest."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ from typing import Any
 import tensorflow as tf
 
 from tf_octet import _tf_private
+from tf_octet.ir.control import Branch, Loop, trim
 from tf_octet.ir.graph import Graph, Node, Shape, Tensor, constant
 from tf_octet.ir.stock import Stock
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_LOOPS = ("While", "StatelessWhile")
+_BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 _IDENTITIES = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot")
 _V1_CONTROL_FLOW = ("Switch", "Merge", "Enter", "RefSwitch", "RefEnter")
 # Other attributes with a leading underscore describe the old graph: colocation, gradients, shapes.
@@ -35,7 +38,7 @@ def import_function(function: Any, captured: dict[int, Tensor]) -> Graph:
     nodes: list[Node] = []
     arguments = inputs + [captured[id(capture)] for capture in captures]
     outputs = _inline(body, body.inputs, arguments, body.outputs, "", nodes)
-    return Graph(nodes, inputs, outputs).pruned()
+    return Graph(nodes, inputs, outputs).pruned().everywhere(trim)
 
 
 def trace(function: Callable[..., Any], inputs: Sequence[Tensor]) -> Graph:
@@ -103,11 +106,14 @@ def _import_op(
         return inputs
     attrs = {k: v for k, v in op.node_def.attr.items() if k[0] != "_" or k in _KEPT_HINTS}
     functions = _tf_private.called_functions(op)
+    scope = path[: path.rfind("/") + 1]
     if op.type in _CALLS and not _needs_xla(attrs, functions[0].graph):
         body = functions[0].graph
-        scope = path[: path.rfind("/") + 1]
         return _inline(body, body.inputs, inputs, body.outputs, scope, nodes)
     outputs = [_describe(t, path) for t in op.outputs]
+    if control := _control(op, inputs, outputs, path):
+        nodes.append(control)
+        return outputs
     pure = not op.op_def.is_stateful
     nodes.append(
         Stock(
@@ -121,6 +127,42 @@ def _import_op(
         )
     )
     return outputs
+
+
+def _control(
+    op: tf.Operation, inputs: list[Tensor], outputs: list[Tensor], path: str
+) -> Node | None:
+    """None for other ops, and for raw ones whose condition is a number or a string."""
+
+    def graphs(*attrs: str) -> tuple[Graph, ...]:
+        scope = path[: len(path) - len(op.name)]
+        return tuple(_nested(f.graph, scope) for f in _tf_private.called_functions(op, attrs))
+
+    fields: dict[str, Any] = {"name": path, "inputs": inputs, "outputs": outputs, "op": op.type}
+    if op.type in _LOOPS:
+        shapes = tuple(map(_shape, op.outputs))
+        loop = Loop(graphs=graphs("cond", "body"), shapes=shapes, **fields)
+        return loop if _is_flag(loop.graphs[0].outputs[0]) else None
+    if op.type not in _BRANCHES:
+        return None
+    if op.type.endswith("Case"):
+        return Branch(graphs=graphs("branches"), **fields)
+    return (
+        Branch(graphs=graphs("then_branch", "else_branch"), **fields)
+        if _is_flag(inputs[0])
+        else None
+    )
+
+
+def _is_flag(tensor: Tensor) -> bool:
+    return tensor.dtype == tf.bool and not tensor.rank
+
+
+def _nested(body: tf.Graph, scope: str) -> Graph:
+    inputs = [_describe(tensor, tensor.op.name) for tensor in body.inputs]
+    nodes: list[Node] = []
+    outputs = _inline(body, body.inputs, inputs, body.outputs, scope, nodes)
+    return Graph(nodes, inputs, outputs).pruned()
 
 
 def _needs_xla(attrs: dict[str, Any], body: tf.Graph) -> bool:

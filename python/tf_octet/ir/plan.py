@@ -8,18 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_octet.ir.graph import Array, Node, Tensor
+from tf_octet.ir.scheme import Coding
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Encoding:
-    """Code `q` stands for `(q - zero_point) * step`.
+    """Code `q` stands for `(q - zero_point) * scale`.
 
     Attributes:
-        step: Positive float32: a scalar, or one for each channel of the last axis.
-        zero_point: 0 to 255.
+        scale: Positive float32: a scalar, or one for each channel of the last axis.
+        zero_point: The code of 0.
     """
 
-    step: Array
+    scale: Array
     zero_point: int
 
 
@@ -29,26 +30,26 @@ REAL = Encoding(np.array(1, np.float32), 0)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Weights:
-    """A layer's int8 form: `sum(codes * (q - zero_point)) * step + bias`, for input codes `q`.
+    """A layer's int8 form: `sum(codes * (q - zero_point)) * scale + bias`, for input codes `q`.
 
-    The input's steps are part of the weights, so `codes * step` is to approximate
-    `node.times_inputs(input_step)`. An embedding has a step for each row instead, and no bias.
+    The input's scales are part of the weights, so `codes * scale` is to approximate
+    `node.times_inputs(input_scale)`. An embedding has a scale for each row instead, and no bias.
 
     Attributes:
         codes: int8, shaped like the node's weights.
-        step: float32, one for each output channel.
+        scale: float32, one for each output channel.
         bias: float32, one for each output channel. It replaces the node's bias.
     """
 
     codes: Array
-    step: Array
+    scale: Array
     bias: Array
 
 
 class Smoothing(NamedTuple):
-    """A layer with per-row scales quantizes `(x - shift) / step`. Each is float32, per channel."""
+    """A layer with per-row scales quantizes `(x - shift) / scale`. Each is float32, per channel."""
 
-    step: Array
+    scale: Array
     shift: Array
 
 
@@ -59,13 +60,13 @@ NO_SMOOTHING = Smoothing(np.array(1, np.float32), np.array(0, np.float32))
 class Tie:
     """Tensors whose encodings are chosen together, because codes pass unchanged between them.
 
-    They share one zero point and `size` independent steps. Most ties hold one tensor and have a
-    step for each of its channels. The two sides of a lookup are separate ties of size 1.
+    They share one zero point and `size` independent scales. Most ties hold one tensor and have a
+    scale for each of its channels. The two sides of a lookup are separate ties of size 1.
 
     Attributes:
-        slots: For each tensor, the index of each channel's step. A tensor whose channels must all
-            have one step has a scalar index. Tensors are in the order in which they are computed.
-        size: The number of steps.
+        slots: For each tensor, the index of each channel's scale. A tensor whose channels must all
+            have one scale has a scalar index. Tensors are in the order in which they are computed.
+        size: The number of scales.
         sources: The tensors at which values are rounded. The others only hold moved codes.
         optional: The tie is one tensor that is only read as a residual or as the second operand of
             a product. A plan may give it no encoding, and it then stays float32.
@@ -76,10 +77,10 @@ class Tie:
     sources: tuple[Tensor, ...]
     optional: bool = False
 
-    def encodings(self, steps: Array, zero_point: int) -> dict[Tensor, Encoding]:
-        """Spreads one step, or `size` of them, over the tensors."""
-        steps = np.broadcast_to(np.asarray(steps, np.float32), self.size)
-        return {t: Encoding(np.asarray(steps[i]), zero_point) for t, i in self.slots.items()}
+    def encodings(self, scales: Array, zero_point: int) -> dict[Tensor, Encoding]:
+        """Spreads one scale, or `size` of them, over the tensors."""
+        scales = np.broadcast_to(np.asarray(scales, np.float32), self.size)
+        return {t: Encoding(np.asarray(scales[i]), zero_point) for t, i in self.slots.items()}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -87,8 +88,7 @@ class Placement:
     """Which nodes run in int8 and which tensors need codes. `plan.place.place` makes it.
 
     Attributes:
-        int8: The nodes that run on codes or have int8 weights.
-        by_row: The matrix products among them that read floats, and quantize each row by itself.
+        int8: The nodes that run on codes or have int8 weights, each with its schemes.
         reasons: Why each of the other nodes stays float.
         ties: Every tensor that needs an encoding is in exactly one. They are in the order of their
             first tensors.
@@ -98,8 +98,7 @@ class Placement:
             encoding too, the other readers get it quantized.
     """
 
-    int8: frozenset[Node]
-    by_row: frozenset[Node]
+    int8: dict[Node, Coding]
     reasons: dict[Node, str]
     ties: list[Tie]
     unrounded: frozenset[Tensor]
@@ -113,7 +112,7 @@ class Plan:
         placement: What runs in int8.
         encodings: One for each tensor in the placement's ties, but for optional ones left float.
         weights: One for each weighted node and embedding in `placement.int8`.
-        smoothings: One for each node in `placement.by_row`.
+        smoothings: One for each node whose coding is dynamic.
     """
 
     placement: Placement

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -18,11 +19,13 @@ class Scheme:
         bits: Of a code, at most 8.
         signed: Signed codes are symmetric, with a zero point of 0.
         axis: Each index along it has a scale of its own.
+        dynamic: The scales are found at run time, from the values themselves.
     """
 
     bits: int
     signed: bool
     axis: int = -1
+    dynamic: bool = False
 
     @property
     def lowest(self) -> int:
@@ -53,7 +56,24 @@ class Scheme:
 
 ACTIVATION_CODES = Scheme(8, signed=False)
 # Dynamic quantization, of a matrix: each row's scale is found at run time.
-ROW_CODES = Scheme(8, signed=False, axis=0)
+ROW_CODES = Scheme(8, signed=False, axis=0, dynamic=True)
 # Of a layer's weights as a matrix with a column for each output channel, and of an embedding table.
 WEIGHT_CODES = Scheme(8, signed=True)
 TABLE_CODES = Scheme(8, signed=True, axis=0)
+
+
+class Coding(NamedTuple):
+    """The schemes of an int8 node's first input and of its weights. None is no codes."""
+
+    input: Scheme | None = ACTIVATION_CODES
+    weights: Scheme | None = None
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether the node reads floats, and quantizes them itself."""
+        return self.input is not None and self.input.dynamic
+
+    @property
+    def needs_ranges(self) -> bool:
+        """Whether the node reads codes, whose scales calibration has to fix."""
+        return self.input is not None and not self.input.dynamic

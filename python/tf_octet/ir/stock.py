@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Hashable
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from tf_octet import _tf_private
-from tf_octet.ir.graph import Node
+from tf_octet.ir.graph import Node, Tensor
 
 AttrValue: TypeAlias = tf.compat.v1.AttrValue
 
@@ -41,7 +42,7 @@ class Stock(Node):
         op: The op's type.
         attrs: Its attributes, defaults included.
         pure: Whether its outputs depend on its inputs alone.
-        functions: The functions that its attributes name, such as the body of a loop.
+        functions: The functions that its attributes name, such as that of a compiled call.
     """
 
     op: str
@@ -56,6 +57,17 @@ class Stock(Node):
     @property
     def stateful(self) -> bool:
         return not self.pure and self.op not in _READS
+
+    def unrounded_inputs(self) -> list[Tensor]:
+        if has_jump(self):
+            return self.inputs
+        return [self.inputs[POLES[self.op]]] if self.op in POLES else []
+
+    def fingerprint(self) -> Hashable:
+        # A reshape's target can differ by the batch size alone.
+        operands = self.inputs[:1] if self.op == "Reshape" else self.inputs
+        attrs = sorted((k, v.SerializeToString(deterministic=True)) for k, v in self.attrs.items())
+        return self.op, tuple(attrs), tuple(t.value is not None and t.digest for t in operands)
 
     def attr(self, name: str, default: Any = None) -> Any:
         """Returns an attribute as a Python value."""

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet import keras_base
+from tf_octet.ir.scheme import ACTIVATION_CODES
 
 
 class Layer(keras_base.Layer):
@@ -23,25 +24,26 @@ class Layer(keras_base.Layer):
 
 
 @dataclasses.dataclass(frozen=True)
-class Coding:
-    """How uint8 codes cover a range of values: code `q` stands for `(q - zero_point) * step`."""
+class Encoding:
+    """How uint8 codes cover a range of values: code `q` stands for `(q - zero_point) * scale`."""
 
-    step: float
+    scale: float
     zero_point: int
 
     @classmethod
-    def of(cls, value_range: Sequence[float]) -> "Coding":
+    def of(cls, value_range: Sequence[float]) -> "Encoding":
         """Widens the range to include 0, so that padding and ReLU have an exact code."""
         low, high = as_range(value_range)
         low, high = min(low, 0.0), max(high, 0.0)
-        # Steps below this would have reciprocals, or give products, that float32 cannot hold.
-        step = float(np.float32(max((high - low) / 255, 2.0**-60)))
-        return cls(step, math.floor(0.5 - low / step))
+        # Scales below this would have reciprocals, or give products, that float32 cannot hold.
+        scale = float(np.float32(max((high - low) / ACTIVATION_CODES.largest, 2.0**-60)))
+        return cls(scale, math.floor(0.5 - low / scale))
 
     @property
     def ends(self) -> tuple[float, float]:
-        """The values of codes 0 and 255, as the stock-compatible ops take them."""
-        return -self.zero_point * self.step, (255 - self.zero_point) * self.step
+        """The values of the first and the last code, as the stock-compatible ops take them."""
+        above = ACTIVATION_CODES.largest - self.zero_point
+        return -self.zero_point * self.scale, above * self.scale
 
 
 def as_range(value_range: Any) -> tuple[float, float]:

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tf_octet.keras_base import register
-from tf_octet.layers.base import Coding, Layer, as_range
+from tf_octet.layers.base import Encoding, Layer, as_range
 from tf_octet.ops import Ops
 
 
@@ -18,7 +18,7 @@ class _OverRange(Layer):
     def __init__(self, value_range: Sequence[float], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.value_range = as_range(value_range)
-        self._coding = Coding.of(value_range)
+        self._coding = Encoding.of(value_range)
         self.supports_masking = True
 
     def get_config(self) -> dict[str, Any]:
@@ -30,8 +30,8 @@ class Quantize(_OverRange):
     """Turns floats into uint8 codes that cover `value_range`, a (min, max). Others saturate."""
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        x, coding = tf.cast(inputs, tf.float32), self._coding
-        return Ops.create().int8.quantize(x, coding.step, zero_point=coding.zero_point).output
+        x, encoding = tf.cast(inputs, tf.float32), self._coding
+        return Ops.create().int8.quantize(x, encoding.scale, zero_point=encoding.zero_point).output
 
 
 @register
@@ -40,9 +40,11 @@ class Dequantize(_OverRange):
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         self._check_codes(inputs)
-        coding = self._coding
+        encoding = self._coding
         return (
-            Ops.create().int8.dequantize(inputs, coding.step, zero_point=coding.zero_point).output
+            Ops.create()
+            .int8.dequantize(inputs, encoding.scale, zero_point=encoding.zero_point)
+            .output
         )
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 from typing_extensions import Self
 
+from tf_octet.ir.scheme import WEIGHT_CODES
 from tf_octet.keras_base import register
-from tf_octet.layers.base import Coding, Layer, as_range
+from tf_octet.layers.base import Encoding, Layer, as_range
 from tf_octet.ops import Epilogue, Ops
 
 # By Keras's name. The others need no function in the epilogue, only bounds.
@@ -28,7 +29,7 @@ _GEOMETRY = ("filters", "kernel_size", "strides", "padding", "dilation_rate", "g
 
 
 class _Convolution(Layer):
-    """The geometry of `keras.layers.Conv2D`, and an int8 kernel with a step per filter."""
+    """The geometry of `keras.layers.Conv2D`, and an int8 kernel with a scale for each filter."""
 
     def __init__(
         self,
@@ -64,8 +65,8 @@ class _Convolution(Layer):
         self.input_spec = keras.InputSpec(ndim=4, axes={-1: channels})
 
     def get_config(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in (*_GEOMETRY, "input_range")}
-        return {**super().get_config(), **own}
+        config = {name: getattr(self, name) for name in (*_GEOMETRY, "input_range")}
+        return {**super().get_config(), **config}
 
     def _frozen_weight(self, name: str, shape: Sequence[int], initializer: str, dtype: str) -> Any:
         return self.add_weight(
@@ -83,9 +84,9 @@ class _Convolution(Layer):
         new = cls(**{name: getattr(layer, name) for name in _GEOMETRY}, **settings)
         kernel = np.asarray(layer.kernel, np.float32)
         new.build((None, None, None, kernel.shape[2] * layer.groups))
-        step = np.maximum(np.abs(kernel).max(axis=(0, 1, 2)) / 127, np.float32(2.0**-60))
-        new.kernel.assign(np.round(kernel / step).astype(np.int8))
-        new.kernel_step.assign(step)
+        scale = np.maximum(WEIGHT_CODES.scales(kernel).ravel(), np.float32(2.0**-60))
+        new.kernel.assign(WEIGHT_CODES.round(kernel / scale))
+        new.kernel_step.assign(scale)
         return new
 
 
@@ -151,12 +152,12 @@ class QuantizedConv2D(_Convolution):
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         self._check_codes(inputs)
-        coding = Coding.of(self.input_range)
+        encoding = Encoding.of(self.input_range)
         conv = Ops.create().int8.conv2d(
             inputs,
             self.kernel.value,
-            self._epilogue(self.kernel_step * coding.step),
-            input_zero_point=coding.zero_point,
+            self._epilogue(self.kernel_step * encoding.scale),
+            input_zero_point=encoding.zero_point,
             strides=self.strides,
             padding=self.padding.upper(),
             dilations=self.dilation_rate,
@@ -164,26 +165,26 @@ class QuantizedConv2D(_Convolution):
         return conv.output
 
     def get_config(self) -> dict[str, Any]:
-        own = {"output_range": self.output_range, "activation": self.activation}
-        return {**super().get_config(), **own}
+        config = {"output_range": self.output_range, "activation": self.activation}
+        return {**super().get_config(), **config}
 
     def _epilogue(self, scale: tf.Tensor) -> Epilogue:
-        out = Coding.of(self.output_range)
+        out = Encoding.of(self.output_range)
         if self.activation in _FUNCTIONS:
             return Epilogue(
                 scale,
                 self.bias.value,
                 activation=_FUNCTIONS[self.activation],
                 alpha=_LEAKY_RELU_SLOPE,
-                activation_scale=1 / out.step,
+                activation_scale=1 / out.scale,
                 output_zero_point=out.zero_point,
             )
         low, high = _BOUNDS[self.activation]
         return Epilogue(
-            scale / out.step,
-            self.bias / out.step,
-            output_min=low / out.step,
-            output_max=high / out.step,
+            scale / out.scale,
+            self.bias / out.scale,
+            output_min=low / out.scale,
+            output_max=high / out.scale,
             output_zero_point=out.zero_point,
         )
 
@@ -192,7 +193,7 @@ class QuantizedConv2D(_Convolution):
 class QuantizedConv2DAndRelu(_Convolution):
     """The op of that name: convolves uint8 codes, with no bias, and applies ReLU.
 
-    The output is float32. It holds the op's exact sums times their step, so it needs no range.
+    The output is float32. It holds the op's exact sums times their scale, so it needs no range.
 
     Args:
         input_range: The (min, max) that the input codes cover.
@@ -216,9 +217,9 @@ class QuantizedConv2DAndRelu(_Convolution):
         conv = Ops.create().nn.quantized_conv2d_and_relu(
             tf.bitcast(inputs, tf.quint8),
             tf.bitcast(self.kernel.value, tf.qint8),
-            *Coding.of(self.input_range).ends,
-            self.kernel_step * -128.0,
-            self.kernel_step * 127.0,
+            *Encoding.of(self.input_range).ends,
+            self.kernel_step * WEIGHT_CODES.lowest,
+            self.kernel_step * WEIGHT_CODES.largest,
             strides=(1, *self.strides, 1),
             padding=self.padding.upper(),
             dilations=(1, *self.dilation_rate, 1),

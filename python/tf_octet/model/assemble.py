@@ -11,7 +11,7 @@ from tf_octet.ir import products
 from tf_octet.ir.graph import Graph, Tensor
 from tf_octet.ir.plan import Plan
 from tf_octet.model.quantized import QuantizedModel
-from tf_octet.operators import Embedding, Weighted
+from tf_octet.operators import Operator
 from tf_octet.plan.borrow import borrow_plan
 from tf_octet.plan.without_data import plan_without_data
 from tf_octet.report import Report
@@ -29,11 +29,11 @@ def assemble(prepared: Prepared, plan: Plan, report: Report) -> QuantizedModel:
     notes = []
     for key, graph in prepared.others.items():
         if prepared.batches:
-            own = borrow_plan(graph, prepared.graph, plan)
-            notes += _note(key, graph, own)
+            other = borrow_plan(graph, prepared.graph, plan)
+            notes += _note(key, graph, other)
         else:
-            own = plan_without_data(graph)
-        graphs[key] = lower(graph, own)
+            other = plan_without_data(graph)
+        graphs[key] = lower(graph, other)
     prepared.original.state.reset()
     endpoints = {key: (interface, graphs[key]) for key, interface in prepared.interfaces.items()}
     root, signatures = build_module(endpoints, prepared.resources)
@@ -43,7 +43,9 @@ def assemble(prepared: Prepared, plan: Plan, report: Report) -> QuantizedModel:
 
 def _note(key: Key, graph: Graph, plan: Plan) -> list[str]:
     layers = [
-        n for n in graph.nodes if isinstance(n, Weighted | Embedding) or n.kind in products.PRODUCTS
+        n
+        for n in graph.nodes
+        if (isinstance(n, Operator) and n.has_weights) or n.kind in products.PRODUCTS
     ]
     floats = [node.name for node in layers if node not in plan.placement.int8]
     if not layers:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Tensor
+from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
 from tf_octet.operators.base import Form, Rule
 from tf_octet.operators.cast import centred
@@ -22,6 +23,9 @@ class Affine(Fused):
 
     def core(self, *operands: tf.Tensor) -> tf.Tensor:
         return operands[0]
+
+    def output_sizes(self, sizes: Sizes) -> Found:
+        return sizes.broadcast(list(map(sizes.of, self.inputs)))
 
     def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
         return ops.add(*operands, **arguments)

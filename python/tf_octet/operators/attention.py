@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet.ir.graph import Node
+from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.operators.base import FLOAT_OP, LOOSE, Form, Lowering, Operator
 from tf_octet.operators.cast import with_rank
 from tf_octet.ops import Ops
@@ -43,8 +44,13 @@ class Attention(Operator):
 
     def _by_head(self, x: tf.Tensor, start: int, size: int) -> tf.Tensor:
         batch, tokens, _ = tf.unstack(tf.shape(x))
-        own = x[..., start : start + self.heads * size]
-        return tf.transpose(tf.reshape(own, (batch, tokens, self.heads, size)), (0, 2, 1, 3))
+        part = x[..., start : start + self.heads * size]
+        return tf.transpose(tf.reshape(part, (batch, tokens, self.heads, size)), (0, 2, 1, 3))
+
+    def output_sizes(self, sizes: Sizes) -> Found:
+        dims = list(map(sizes.of, self.inputs))
+        batches = [tokens[:1] for tokens in dims[:3]] + [bias[:-3] for bias in dims[3:]]
+        return (*sizes.broadcast(batches), dims[0][1], None)
 
     def obstacle(self) -> str | None:
         return FLOAT_OP

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Node, Tensor
-from tf_octet.ir.plan import Encoding, Plan
+from tf_octet.ir.plan import Encoding, Plan, Weights
+from tf_octet.ir.scheme import Coding, Scheme
+from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
 
 # Replaces a stock op with an operator, or returns None.
@@ -23,6 +25,18 @@ Form = Callable[..., tf.Tensor]
 # For a node that only computes, and is part of no graph.
 LOOSE: dict[str, Any] = {"name": "", "inputs": [], "outputs": []}
 FLOAT_OP = "it is a fused float32 op, with the same bits on every machine"
+
+
+class Route(NamedTuple):
+    """Codes of channel `source_channels[i]` can end up in channel `target_channels[i]`.
+
+    Without the two arrays, any channel can end up in any other.
+    """
+
+    source: Tensor
+    target: Tensor
+    source_channels: Array | None = None
+    target_channels: Array | None = None
 
 
 class Lowering(Protocol):
@@ -63,7 +77,27 @@ class Call(Node):
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Operator(Node):
-    """A float node that the converter understands. `compute` is its float function."""
+    """A float node that the converter understands. `compute` is its float function.
+
+    Attributes:
+        codings: The schemes that its int8 form accepts, the usual ones first.
+        writes_codes: Whether that form can write codes.
+        writes_floats: Whether it can write float32, with no rounding of its result.
+        per_tensor: Whether each of its tensors must have one scale for all channels.
+    """
+
+    codings: ClassVar[tuple[Coding, ...]] = (Coding(),)
+    writes_codes: ClassVar[bool] = True
+    writes_floats: ClassVar[bool] = False
+    per_tensor: ClassVar[bool] = False
+
+    @property
+    def has_weights(self) -> bool:
+        return self.codings[0].weights is not None
+
+    def output_sizes(self, sizes: Sizes) -> Found:
+        """Its output's dimensions, as far as they follow from those of its inputs."""
+        return None
 
     def obstacle(self) -> str | None:
         """Why it cannot be int8, whatever its neighbours are."""
@@ -72,6 +106,26 @@ class Operator(Node):
     def coded_inputs(self) -> list[Tensor]:
         """The inputs that its int8 form takes as codes with fixed scales."""
         return self.inputs[:1]
+
+    def prefers_floats(self, tensor: Tensor) -> bool:
+        """Whether it reads this input unrounded, though it could take codes."""
+        return False
+
+    def routes(self) -> list[Route]:
+        """Where it passes codes on unchanged. An op that computes new ones has no routes."""
+        return []
+
+    def uses_per_input(self) -> float:
+        """For a node with weights: how many products each element of its input goes into."""
+        return np.inf
+
+    def nearest(self, scheme: Scheme, input_scale: Array) -> Weights:
+        """For a node with weights: each rounded to its nearest code."""
+        raise NotImplementedError
+
+    def emulate(self, weights: Weights | None, scale: Array, *inputs: tf.Tensor) -> tf.Tensor:
+        """Its int8 form's result before rounding. The first input is in units of `scale`."""
+        return self.compute(inputs[0] * scale, *inputs[1:])[0]
 
     def multiply_adds(self, shapes: Sequence[Any]) -> int | None:
         """For the shapes of its inputs and then its output. None if it is no layer of a report."""

@@ -20,7 +20,7 @@ def cast(name: str, source: Tensor, target: Tensor, encoding: Encoding) -> Call:
     def function(x: tf.Tensor) -> tf.Tensor:
         ops = Ops.create().int8
         op: Any = ops.quantize if quantizes else ops.dequantize
-        return op(x, encoding.step, zero_point=encoding.zero_point).output
+        return op(x, encoding.scale, zero_point=encoding.zero_point).output
 
     label = "Quantize" if quantizes else "Dequantize"
     return Call(name=name, inputs=[source], outputs=[target], function=function, label=label)

@@ -15,16 +15,19 @@ from tf_octet.operators.base import LOOSE, Form, Rule
 from tf_octet.operators.cast import with_rank
 from tf_octet.operators.depthwise import Depthwise
 from tf_octet.operators.fused import portable_epilogue
-from tf_octet.operators.weighted import Weighted, constant_weights
+from tf_octet.operators.weighted import Filter, constant_weights
 from tf_octet.operators.window import Window
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class Conv(Weighted):
+class Conv(Filter):
     """A convolution with weights `[kh, kw, in / groups, out]`."""
 
-    window: Window
     groups: int = 1
+
+    @property
+    def group_count(self) -> int:
+        return self.groups
 
     def times_inputs(self, factor: Array) -> Array:
         if np.size(factor) == 1:
@@ -38,9 +41,33 @@ class Conv(Weighted):
             x, weights, self.window.strides, padding, dilations=self.window.dilations
         )
 
+    def adjoint(self, shape: list[int], gradient: tf.Tensor) -> tf.Tensor | None:
+        # TensorFlow's CPU kernel for this knows neither groups nor dilations.
+        window, dilated = self.window, max(self.window.dilations) > 1
+        if dilated and max(window.strides) > 1:
+            return None
+        shape = [*shape[:3], shape[3] // self.groups]
+        filters, parts = np.split(self.weights, self.groups, 3), tf.split(gradient, self.groups, 3)
+        results = [
+            _mirrored(*pair, shape, window)
+            if dilated
+            else tf.nn.conv2d_transpose(*pair, shape, window.strides, window.stock_padding())
+            for pair in zip(parts, filters, strict=True)
+        ]
+        return tf.concat(results, 3)
+
     def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
-        window = self.window.attrs() | {"dilations": self.window.dilations}
-        return ops.conv2d(*operands, **window, **arguments)
+        return ops.conv2d(*operands, **self.window_attrs(), **arguments)
+
+
+def _mirrored(gradient: tf.Tensor, weights: Array, shape: list[int], window: Window) -> tf.Tensor:
+    """The adjoint of a convolution with strides of 1. It gives the padded input, then crops."""
+    spans = [(weights.shape[axis] - 1) * window.dilations[axis] for axis in (0, 1)]
+    padded = tf.pad(gradient, [(0, 0), *((span, span) for span in spans), (0, 0)])
+    mirrored = weights[::-1, ::-1].swapaxes(2, 3)
+    whole = tf.nn.conv2d(padded, mirrored, 1, "VALID", dilations=window.dilations)
+    top, left = window.pads[::2] or [span // 2 * (window.padding == "SAME") for span in spans]
+    return whole[:, top : top + shape[1], left : left + shape[2]]
 
 
 def _recognize(node: Stock, editor: Editor) -> Tensor | None:

@@ -19,25 +19,30 @@ from tf_octet.operators.base import Operator
 def multiply_adds(graph: Graph, batch: Sequence[Any] | None) -> dict[Node, int]:
     """Counts the work on one batch, for each node that has weights or sums products.
 
-    For a loop or a branch this is an estimate: a free dimension in its body counts as the batch
-    size if it comes first and as 1 otherwise, and the costliest branch is taken. Without a batch,
-    every free dimension counts as 1.
+    A loop or a branch counts all that it ran. Where it ran no product, and without a batch, this
+    is an estimate: one pass through its costliest graph, with free dimensions of 1.
     """
     if batch is None:
-        counts = {
-            node: _work(node, [_guess(t.shape, 1) for t in node.inputs + node.outputs], 1, 1)
-            for node in graph.nodes
-        }
+        counts = {node: _estimate(node) for node in graph.nodes}
     else:
         rows = next((len(array) for array in batch if array.shape), 1)
-        counts = {
-            node: _work(node, [t.shape for t in inputs + outputs], rows, _trips(node, outputs))
-            for node, inputs, outputs in execute.steps(graph, batch)
-        }
+        outer, inside, counts = set(graph.nodes), 0, {}
+        for node, inputs, outputs in execute.walk(graph, batch, inside=True):
+            count = _work(node, [t.shape for t in inputs + outputs], rows)
+            if node not in outer:
+                inside += count or 0
+            else:
+                counts[node], inside = (inside or _estimate(node)) if node.graphs else count, 0
     return {node: count for node, count in counts.items() if count is not None}
 
 
-def _work(node: Node, shapes: Sequence[Any], rows: int, trips: int) -> int | None:
+def _estimate(node: Node) -> int | None:
+    if node.graphs:
+        return max(sum(multiply_adds(graph, None).values()) for graph in node.graphs) or None
+    return _work(node, [_guess(t.shape, 1) for t in node.inputs + node.outputs], 1)
+
+
+def _work(node: Node, shapes: Sequence[Any], rows: int) -> int | None:
     """`shapes` lists the inputs' shapes, then the outputs'. An unknown one is None."""
     if isinstance(node, Operator):
         return node.multiply_adds(shapes)
@@ -45,19 +50,11 @@ def _work(node: Node, shapes: Sequence[Any], rows: int, trips: int) -> int | Non
         return None
     if node.op in PRODUCTS:
         return _count(node.op, shapes, node.attr)
-    return _in_functions(node.functions, rows) * trips or None
+    return _in_functions(node.functions, rows) or None
 
 
 def _guess(shape: Shape | None, rows: int) -> list[int] | None:
     return None if shape is None else [n or (1 if axis else rows) for axis, n in enumerate(shape)]
-
-
-def _trips(node: Node, outputs: list[tf.Tensor]) -> int:
-    """`tf.while_loop` puts a counter first among the loop's variables."""
-    counted = (
-        node.kind.endswith("While") and outputs[0].dtype.is_integer and not outputs[0].shape.rank
-    )
-    return int(outputs[0]) if counted else 1
 
 
 def _in_functions(functions: Sequence[Any], rows: int) -> int:

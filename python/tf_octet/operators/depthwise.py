@@ -14,15 +14,19 @@ from tf_octet.ir.stock import Stock
 from tf_octet.operators.base import LOOSE, Form, Rule
 from tf_octet.operators.cast import with_rank
 from tf_octet.operators.fused import portable_epilogue
-from tf_octet.operators.weighted import Weighted, constant_weights, set_channels
+from tf_octet.operators.weighted import Filter, constant_weights, set_channels
 from tf_octet.operators.window import Window, spelled_out
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class Depthwise(Weighted):
+class Depthwise(Filter):
     """A convolution of each channel alone, with weights `[kh, kw, in, multiplier]`."""
 
-    window: Window
+    mixes_channels = False
+
+    @property
+    def group_count(self) -> int:
+        return int(self.weights.shape[2])
 
     @property
     def out_channels(self) -> int:
@@ -33,9 +37,16 @@ class Depthwise(Weighted):
         strides = [1, *self.window.strides, 1]
         return tf.nn.depthwise_conv2d(x, weights, strides, padding, dilations=self.window.dilations)
 
+    def adjoint(self, shape: list[int], gradient: tf.Tensor) -> tf.Tensor | None:
+        if max(self.window.dilations) > 1:
+            return None
+        strides, padding = [1, *self.window.strides, 1], self.window.stock_padding()
+        return tf.nn.depthwise_conv2d_backprop_input(
+            shape, self.weights, gradient, strides, padding
+        )
+
     def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
-        window = self.window.attrs() | {"dilations": self.window.dilations}
-        return ops.depthwise_conv2d(*operands, **window, **arguments)
+        return ops.depthwise_conv2d(*operands, **self.window_attrs(), **arguments)
 
 
 def _recognize(node: Stock, editor: Editor) -> Tensor | None:

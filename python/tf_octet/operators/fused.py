@@ -34,6 +34,8 @@ class Fused(Operator):
     residual, if there is one, is the last input.
     """
 
+    writes_floats = True
+
     scale: Array = dataclasses.field(default_factory=lambda: _scalar(1))
     bias: Array = dataclasses.field(default_factory=lambda: _scalar(0))
     has_residual: bool = False
@@ -74,7 +76,7 @@ class Fused(Operator):
     ) -> tuple[list[Tensor], dict[str, Any], Array, Array]:
         """The op's operands, the arguments that describe them, and its real scale and bias."""
         x, encoding = lowering.codes(self.inputs[0]), lowering.encoding(self.inputs[0])
-        scale = self.scale.astype(np.float64) * encoding.step
+        scale = self.scale.astype(np.float64) * encoding.scale
         return [x], {"input_zero_point": encoding.zero_point}, scale, self.bias
 
     def lower(self, lowering: Lowering) -> Node:
@@ -88,13 +90,13 @@ class Fused(Operator):
         epilogue = _make_epilogue(self, scale, bias, residual_encoding, output)
 
         def function(*values: tf.Tensor) -> tf.Tensor:
-            own = (
+            whole = (
                 dataclasses.replace(epilogue, residual=values[-1])
                 if self.has_residual
                 else epilogue
             )
             return self.model_op(
-                Ops.create().int8, *values[:count], epilogue=own, **arguments
+                Ops.create().int8, *values[:count], epilogue=whole, **arguments
             ).output
 
         return self.call(function, inputs, lowering.write(self.output) if coded else self.output)
@@ -105,7 +107,9 @@ class Fused(Operator):
             return False
         # The op has one pair of bounds for all channels. Where that is not enough, it clamps real
         # values, and a second op rounds them.
-        low, high = (bound / encoding.step for bound in (self.activation.low, self.activation.high))
+        low, high = (
+            bound / encoding.scale for bound in (self.activation.low, self.activation.high)
+        )
         codes = functools.partial(ACTIVATION_CODES.round, zero_point=int(encoding.zero_point))
         return bool(((codes(low) == codes(low.min())) & (codes(high) == codes(high.max()))).all())
 
@@ -118,18 +122,18 @@ def _make_epilogue(
     node: Fused, scale: Array, bias: Array, residual: Encoding, output: Encoding
 ) -> Epilogue:
     activation = node.activation
-    per_step = 1 / output.step.astype(np.float64)
-    early, late = (per_step, 1) if activation.name == "none" else (1, per_step)
+    inverse = 1 / output.scale.astype(np.float64)
+    early, late = (inverse, 1) if activation.name == "none" else (1, inverse)
     return Epilogue(
         scale=vector(scale * early),
         bias=vector(bias * early),
-        residual_scale=vector(node.residual_scale * residual.step * early * node.has_residual),
+        residual_scale=vector(node.residual_scale * residual.scale * early * node.has_residual),
         residual_zero_point=residual.zero_point,
         activation=activation.name,
         alpha=activation.alpha,
         activation_scale=vector(late),
-        output_min=float(np.min(activation.low * per_step)),
-        output_max=float(np.max(activation.high * per_step)),
+        output_min=float(np.min(activation.low * inverse)),
+        output_max=float(np.max(activation.high * inverse)),
         output_zero_point=output.zero_point,
         out_type=tf.float32 if output is REAL else tf.uint8,
     )

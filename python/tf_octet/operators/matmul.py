@@ -10,34 +10,48 @@ import tensorflow as tf
 
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Tensor
-from tf_octet.ir.scheme import ROW_CODES
+from tf_octet.ir.scheme import ROW_CODES, WEIGHT_CODES, Coding
+from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
 from tf_octet.operators.base import Form, Lowering, Rule, vector
 from tf_octet.operators.cast import centred, refusing_nan, with_rank
 from tf_octet.operators.fused import portable_epilogue
 from tf_octet.operators.weighted import Weighted, constant_weights, set_channels
 
-_SMALLEST_ROW_STEP = 2.0**-100
+_SMALLEST_ROW_SCALE = 2.0**-100
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class MatMul(Weighted):
     """`[..., k]` times weights `[k, n]`. `joined` names its layers, if it has several."""
 
+    codings = (Coding(weights=WEIGHT_CODES), Coding(ROW_CODES, WEIGHT_CODES))
+
     joined: tuple[str, ...] = ()
 
     def linear(self, x: tf.Tensor, weights: Array | tf.Tensor) -> tf.Tensor:
         return tf.matmul(x, weights) if x.shape.rank != 1 else tf.tensordot(x, weights, 1)
+
+    def adjoint(self, shape: list[int], gradient: tf.Tensor) -> tf.Tensor | None:
+        rows = tf.reshape(gradient, (-1, self.out_channels))
+        return tf.reshape(tf.matmul(rows, self.weights, transpose_b=True), shape)
+
+    def patches(self, x: Array, output_shape: tuple[int, ...], positions: Array) -> Array:
+        rows: Array = x.reshape(-1, x.shape[-1])[positions]
+        return rows
+
+    def output_sizes(self, sizes: Sizes) -> Found:
+        return (*sizes.of(self.inputs[0])[:-1], None)
 
     def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
         op = ops.matmul if operands[0].dtype == tf.uint8 else ops.dynamic_matmul
         return op(*operands, **arguments)
 
     def lower_input(self, lowering: Lowering) -> tuple[Tensor, dict[str, Any]]:
-        if self not in lowering.plan.placement.by_row:
+        if not lowering.plan.placement.int8[self].is_dynamic:
             return super().lower_input(lowering)
-        step, shift = lowering.plan.smoothings[self]
-        arguments = {"input_scale": vector(1 / step), "input_bias": vector(-shift / step)}
+        scale, shift = lowering.plan.smoothings[self]
+        arguments = {"input_scale": vector(1 / scale), "input_bias": vector(-shift / scale)}
         return lowering.real(self.inputs[0]), arguments
 
 
@@ -67,11 +81,11 @@ def _portable_dynamic(
     y = x * input_scale + input_bias
     low = tf.minimum(tf.reduce_min(y, -1, keepdims=True), 0.0)
     high = tf.maximum(tf.reduce_max(y, -1, keepdims=True), 0.0)
-    step = tf.maximum((high - low) * (1 / ROW_CODES.largest), _SMALLEST_ROW_STEP)
-    inverse = 1.0 / step
+    scale = tf.maximum((high - low) * (1 / ROW_CODES.largest), _SMALLEST_ROW_SCALE)
+    inverse = 1.0 / scale
     lowest = tf.math.rint(low * inverse)  # Minus the zero point.
     codes = tf.minimum(tf.math.rint(y * inverse), lowest + float(ROW_CODES.largest))
-    t = _product(codes, weights) * step
+    t = _product(codes, weights) * scale
     return portable_epilogue(t if rest["out_type"] == tf.float32 else refusing_nan(t), **rest)
 
 

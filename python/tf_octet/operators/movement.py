@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.ir.graph import Array, Node, Tensor
+from tf_octet.ir.graph import Array, Graph, Node, Tensor, constant
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.pooling import MaxPool
+from tf_octet.operators.base import Lowering, Operator, Route
 
 # In these ops an element's channel stays the same modulo both channel counts.
 _CYCLIC = ("Reshape", "Squeeze", "ExpandDims", "Tile", "DepthToSpace", "SpaceToDepth")
@@ -18,22 +18,34 @@ _OTHERS = ("Pad", "MirrorPad", "Transpose", "Slice", "StridedSlice", "ReverseV2"
 _MOVES = (*_CYCLIC, *_OTHERS, "EnsureShape", "ResizeNearestNeighbor", "ConcatV2", "Split", "SplitV")
 
 
-class Route(NamedTuple):
-    """Elements of channel `source_channels[i]` can end up in channel `target_channels[i]`.
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Move(Operator, Stock):
+    """A stock op that is one of these."""
 
-    Without the two arrays, any channel can end up in any other.
-    """
+    def coded_inputs(self) -> list[Tensor]:
+        return moved_inputs(self)
 
-    source: Tensor
-    target: Tensor
-    source_channels: Array | None = None
-    target_channels: Array | None = None
+    def routes(self) -> list[Route]:
+        return routes(self)
+
+    def lower(self, lowering: Lowering) -> Node:
+        inputs = [lowering.codes(t) if t.dtype == tf.float32 else t for t in self.inputs]
+        outputs = list(map(lowering.write, self.outputs))
+        if self.op == "Pad":
+            inputs.append(constant(lowering.encoding(self.output).zero_point, tf.uint8))
+        retyped = self.with_attrs(**{"Tparams" if self.op == "GatherV2" else "T": tf.uint8})
+        op = "PadV2" if self.op == "Pad" else self.op
+        return dataclasses.replace(retyped, op=op, inputs=inputs, outputs=outputs)
+
+
+def recognize_moves(graph: Graph) -> Graph:
+    """Comes last, since other passes add such ops."""
+    nodes = [Move(**vars(node)) if moved_inputs(node) else node for node in graph.nodes]
+    return Graph(nodes, graph.inputs, graph.outputs)
 
 
 def moved_inputs(node: Node) -> list[Tensor]:
     """The inputs whose elements `node` passes on, which are none unless it is a movement."""
-    if isinstance(node, MaxPool):
-        return node.inputs
     if not isinstance(node, Stock) or node.op not in _MOVES or node.output.dtype != tf.float32:
         return []
     if node.attr("data_format", "NHWC") != "NHWC":
@@ -42,20 +54,20 @@ def moved_inputs(node: Node) -> list[Tensor]:
     return moved if all(tensor.rank for tensor in moved + node.outputs) else []
 
 
-def routes(node: Node) -> list[Route]:
+def routes(node: Stock) -> list[Route]:
     """Says where a movement takes each channel."""
     sources = moved_inputs(node)
     pairs = [(source, target) for source in sources for target in node.outputs]
     if not pairs or not all(tensor.channels for tensor in sources + node.outputs):
         return [Route(*pair) for pair in pairs]
-    if len(pairs) > 1 and isinstance(node, Stock):
+    if len(pairs) > 1:
         return _join_routes(node, sources)
     source, target = pairs[0]
     m, n = source.channels or 0, target.channels or 0
-    if isinstance(node, Stock) and node.op in _CYCLIC:
+    if node.op in _CYCLIC:
         walk = np.arange(m + n - math.gcd(m, n))
         return [Route(source, target, walk % m, walk % n)]
-    if m == n and (isinstance(node, MaxPool) or _keeps_last_axis(node, source)):
+    if m == n and _keeps_last_axis(node, source):
         return [Route(source, target, np.arange(m), np.arange(m))]
     return [Route(source, target)]
 
@@ -67,17 +79,16 @@ def _join_routes(node: Stock, sources: list[Tensor]) -> list[Route]:
     axis = node.inputs[0 if node.op == "Split" else -1].value
     result, start = [], 0
     for part in parts:
-        own = np.arange(part.channels or 0)
-        shared = own + start if axis is not None and _is_last(axis, whole) else own
-        start += len(own)
-        route = Route(part, whole, own, shared) if joins else Route(whole, part, shared, own)
+        inner = np.arange(part.channels or 0)
+        shared = inner + start if axis is not None and _is_last(axis, whole) else inner
+        start += len(inner)
+        route = Route(part, whole, inner, shared) if joins else Route(whole, part, shared, inner)
         result.append(route if axis is not None else Route(route.source, route.target))
     return result
 
 
-def _keeps_last_axis(node: Node, source: Tensor) -> bool:
-    """For a stock op whose input and output have equally many channels."""
-    assert isinstance(node, Stock)
+def _keeps_last_axis(node: Stock, source: Tensor) -> bool:
+    """For an op whose input and output have equally many channels."""
     if node.op == "StridedSlice":
         strides = node.inputs[3].value
         indexes = node.attr("shrink_axis_mask") or node.attr("new_axis_mask")

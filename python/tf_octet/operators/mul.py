@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Tensor
+from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
 from tf_octet.operators.base import Form, Lowering, Rule
 from tf_octet.operators.cast import centred
@@ -22,6 +23,15 @@ class Mul(Fused):
     def core(self, *operands: tf.Tensor) -> tf.Tensor:
         return operands[0] * operands[1]
 
+    def output_sizes(self, sizes: Sizes) -> Found:
+        return sizes.broadcast(list(map(sizes.of, self.inputs)))
+
+    def prefers_floats(self, tensor: Tensor) -> bool:
+        """A gate is small and scales all else, so rounding it would cost much and save nothing."""
+        shape, full = tensor.shape or (), self.output.shape or ()
+        broadcasts = len(shape) < len(full) or shape.count(1) > full.count(1)
+        return tensor is self.inputs[1] and broadcasts
+
     def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
         return ops.mul(*operands, **arguments)
 
@@ -31,7 +41,7 @@ class Mul(Fused):
         inputs, arguments, scale, bias = super().lower_operands(lowering)
         y, encoding = lowering.either(self.inputs[1])
         arguments["y_zero_point"] = encoding.zero_point
-        return [*inputs, y], arguments, scale * encoding.step, bias
+        return [*inputs, y], arguments, scale * encoding.scale, bias
 
 
 def _recognize(node: Stock, editor: Editor) -> Tensor | None:

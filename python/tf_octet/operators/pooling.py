@@ -9,51 +9,72 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet.ir.editor import Editor
-from tf_octet.ir.graph import Node, Tensor
+from tf_octet.ir.graph import Array, Node, Tensor
+from tf_octet.ir.scheme import ACTIVATION_CODES
+from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.base import LOOSE, Form, Lowering, Operator, Rule
+from tf_octet.operators.base import LOOSE, Form, Lowering, Route, Rule
 from tf_octet.operators.cast import with_rank
 from tf_octet.operators.fused import Fused, portable_epilogue
-from tf_octet.operators.window import Window, spelled_out
+from tf_octet.operators.window import Sliding, Window, spelled_out
 from tf_octet.ops import Ops
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class MaxPool(Operator):
-    """A maximum over windows. Explicit padding holds `pad_value`, which is 0 or -inf."""
-
+class _Pool(Sliding):
     ksize: tuple[int, ...]
-    window: Window
+
+    def kernel_size(self) -> tuple[int, ...]:
+        return self.ksize
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class MaxPool(_Pool):
+    """A maximum over windows. Explicit padding holds `pad_value`."""
+
     pad_value: float = -np.inf
 
     def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         x, padding = self.window.padded(inputs[0], self.pad_value)
         return [tf.nn.max_pool2d(x, self.ksize, self.window.strides, padding)]
 
+    def with_padding(self, value: float, pads: Array) -> dict[str, Any] | None:
+        # Ranges come from the input, so the padding must lie within them or never be the maximum.
+        beaten = value < 0 and bool((pads.max(axis=1) < self.ksize).all())
+        if self.window.padding != "VALID" or not (value == 0 or beaten):
+            return None
+        return {"window": self.padded_window(pads), "pad_value": value}
+
+    def routes(self) -> list[Route]:
+        x = self.inputs[0]
+        channels = np.arange(x.channels) if x.channels and self.output.channels else None
+        return [Route(x, self.output, channels, channels)]
+
     def lower(self, lowering: Lowering) -> Node:
-        code = lowering.encoding(self.output).zero_point if self.pad_value == 0 else 0
+        encoding = lowering.encoding(self.output)
+        codes = ACTIVATION_CODES.round(self.pad_value / encoding.scale, encoding.zero_point)
 
         def function(x: tf.Tensor) -> tf.Tensor:
-            ops = Ops.create().int8
-            return ops.max_pool(x, self.ksize, **self.window.attrs(), padding_code=code).output
+            ops, window, code = Ops.create().int8, self.window, int(codes.min())
+            if code != codes.max():  # The op has one code for all channels.
+                inside, _ = window.padded(tf.ones_like(x, tf.bool), False)
+                x, window = tf.where(inside, window.padded(x, 0)[0], codes), Window(window.strides)
+            return ops.max_pool(x, self.ksize, **window.attrs(), padding_code=code).output
 
         return self.call(function, [lowering.codes(self.inputs[0])], lowering.write(self.output))
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class AvgPool(Fused):
+class AvgPool(Fused, _Pool):
     """An average over windows. Explicit padding is counted, and "SAME" padding is not."""
-
-    ksize: tuple[int, ...]
-    window: Window
 
     def core(self, *operands: tf.Tensor) -> tf.Tensor:
         x, padding = self.window.padded(operands[0])
         return tf.nn.avg_pool2d(x, self.ksize, self.window.strides, padding)
 
     def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
-        own = {"ksize": self.ksize, "count_padding": self.window.padding == "EXPLICIT"}
-        return ops.avg_pool(*operands, **self.window.attrs(), **own, **arguments)
+        attrs = {"ksize": self.ksize, "count_padding": self.window.padding == "EXPLICIT"}
+        return ops.avg_pool(*operands, **self.window.attrs(), **attrs, **arguments)
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -62,6 +83,9 @@ class GlobalAvgPool(Fused):
 
     def core(self, *operands: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(operands[0], (1, 2))
+
+    def output_sizes(self, sizes: Sizes) -> Found:
+        return (sizes.of(self.inputs[0])[0], None)
 
     def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
         return ops.global_avg_pool(*operands, **arguments)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Node, Tensor, constant
+from tf_octet.ir.plan import Weights
+from tf_octet.ir.scheme import WEIGHT_CODES, Coding, Scheme
 from tf_octet.ir.stock import Stock
 from tf_octet.operators.base import Lowering
 from tf_octet.operators.fused import Fused
+from tf_octet.operators.window import Sliding
 
 # With more products than this for one output, full-scale codes could overflow int32.
 MAX_PRODUCTS = 65_793
@@ -24,7 +27,16 @@ MAX_PRODUCTS = 65_793
 class Weighted(Fused):
     """A layer with constant float32 weights. Its `scale` is 1 and its `bias` is a full vector."""
 
+    codings: ClassVar[tuple[Coding, ...]] = (Coding(weights=WEIGHT_CODES),)
+    # Whether an output sums over several input channels.
+    mixes_channels: ClassVar[bool] = True
+
     weights: Array = dataclasses.field(repr=False)
+
+    @property
+    def group_count(self) -> int:
+        """The number of equal sets of input channels, each with output channels of its own."""
+        return 1
 
     @property
     def out_channels(self) -> int:
@@ -41,6 +53,32 @@ class Weighted(Fused):
     def linear(self, x: tf.Tensor, weights: Array | tf.Tensor) -> tf.Tensor:
         """The sum of products with the given weights, without bias."""
         raise NotImplementedError
+
+    def adjoint(self, shape: list[int], gradient: tf.Tensor) -> tf.Tensor | None:
+        """Sends a gradient at the sums back to an input of this shape. None leaves it to a tape."""
+        return None
+
+    def patches(self, x: Array, output_shape: tuple[int, ...], positions: Array) -> Array:
+        """The `[patch, ..., channel]` inputs that the outputs at these flat positions read."""
+        raise NotImplementedError
+
+    def uses_per_input(self) -> float:
+        return self.weights.size / (self.inputs[0].channels or 1)
+
+    def unrounded_codes(self, scheme: Scheme, input_scale: Array) -> tuple[Array, Array]:
+        """Folds the input's scales in. Returns the weights over their scales, and those."""
+        folded = self.matrix(self.times_inputs(input_scale))
+        scale = scheme.scales(folded)[0].astype(np.float32)
+        return (folded / scale).reshape(self.weights.shape), scale
+
+    def nearest(self, scheme: Scheme, input_scale: Array) -> Weights:
+        exact, scale = self.unrounded_codes(scheme, input_scale)
+        return Weights(scheme.round(exact), scale, self.bias)
+
+    def emulate(self, weights: Weights | None, scale: Array, *inputs: tf.Tensor) -> tf.Tensor:
+        assert weights is not None  # They hold `scale`.
+        sums = self.linear(inputs[0], weights.codes.astype(np.float32))
+        return self.finish(sums * weights.scale + weights.bias, *inputs[1:])
 
     def core(self, *operands: tf.Tensor) -> tf.Tensor:
         return self.linear(operands[0], self.weights)
@@ -75,7 +113,7 @@ class Weighted(Fused):
         return (
             [x, constant(weights.codes, tf.int8, self.name)],
             arguments,
-            weights.step,
+            weights.scale,
             weights.bias,
         )
 
@@ -87,6 +125,20 @@ class Weighted(Fused):
 
         inputs = [constant(self.weights, tf.float32, self.name), *map(lowering.real, self.inputs)]
         return self.call(function, inputs, self.output, "FloatLayer")
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Filter(Weighted, Sliding):
+    """A convolution of any kind. Its weights start with the axes of height and width."""
+
+    def kernel_size(self) -> tuple[int, ...]:
+        return self.weights.shape[:2]
+
+    def patches(self, x: Array, output_shape: tuple[int, ...], positions: Array) -> Array:
+        return self.window.patches(x, self.kernel_size(), output_shape, positions)
+
+    def window_attrs(self) -> dict[str, Any]:
+        return self.window.attrs() | {"dilations": self.window.dilations}
 
 
 def constant_weights(node: Stock) -> Array | None:

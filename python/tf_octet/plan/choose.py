@@ -1,4 +1,4 @@
-"""Chooses a plan: what runs in int8, with which steps and which weights."""
+"""Chooses a plan: what runs in int8, with which scales and which weights."""
 
 from __future__ import annotations
 
@@ -13,14 +13,13 @@ import threadpoolctl
 from tf_octet.calibrate import ranges, samples
 from tf_octet.calibrate.statistics import collect
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
-from tf_octet.ir.plan import Encoding, Placement, Plan, Smoothing, Tie, Weights
-from tf_octet.ir.scheme import ACTIVATION_CODES
-from tf_octet.operators import Depthwise, Embedding, Fused, MatMul, Weighted
+from tf_octet.ir.plan import NO_SMOOTHING, Encoding, Placement, Plan, Smoothing, Tie, Weights
+from tf_octet.ir.scheme import ACTIVATION_CODES, Coding
+from tf_octet.operators import Fused, Operator, Weighted
 from tf_octet.plan.compensate import compensate
 from tf_octet.plan.correct_bias import correct_bias
 from tf_octet.plan.float_shortcuts import float_shortcuts
 from tf_octet.plan.place import place
-from tf_octet.plan.round_weights import nearest, round_table
 from tf_octet.plan.smooth import smooth
 
 # Per-row scales make the layer before write floats. All the layers that keep fixed scales to save
@@ -76,66 +75,70 @@ class Planner:
         self._ranges: dict[Hashable, ranges.Range] = {}
         self._weights: dict[Hashable, Weights] = {}
         self._unfit = self._unfit_nodes()
-        self._tables = {n: round_table(n) for n in graph.nodes if isinstance(n, Embedding)}
         self._ceilings = {
             node.output: node.activation.high
             for node in graph.nodes
             if isinstance(node, Fused) and 0 <= node.activation.low < node.activation.high
         }
         with _one_blas_thread():
-            self._smoothings = self._choose_row_scales()
+            self._smoothed = {n: smooth(n, self.statistics) for n in self.statistics.row_examples}
+            self._dynamic = self._choose_row_scales()
 
-    def plan(self, keep_float: Mapping[Node, str] | None = None) -> Plan:
-        """Returns the plan in which the nodes of `keep_float` stay float too."""
+    def plan(
+        self,
+        keep_float: Mapping[Node, str] | None = None,
+        codings: Mapping[Node, Coding] | None = None,
+    ) -> Plan:
+        """The plan with more nodes in float, and with other schemes for some."""
         with _one_blas_thread():
             floats = {**self._unfit, **(keep_float or {})}
-            by_row = self._smoothings if self.effort.row_scales else {}
-            return self._plan(place(self.graph, floats, by_row))
+            chosen = self._dynamic if self.effort.row_scales else {}
+            return self._plan(place(self.graph, floats, {**chosen, **(codings or {})}))
 
-    def _choose_row_scales(self) -> dict[Node, Smoothing]:
-        """The products that do better with a step for each row than with fixed steps."""
+    def _choose_row_scales(self) -> dict[Node, Coding]:
+        """The products that do better with a scale for each row than with fixed scales."""
         fixed = place(self.graph, self._unfit)
-        layers = [node for node in self.statistics.row_examples if node in fixed.int8]
-        if not layers:
+        choices = {node: choice for node, choice in self._smoothed.items() if node in fixed.int8}
+        if not choices:
             return {}
-        errors = {tie: own.error for tie, own in self._tie_ranges(fixed).items()}
+        errors = {tie: found.error for tie, found in self._tie_ranges(fixed).items()}
         ties = {tensor: tie for tie in errors for tensor in tie.slots}
-        choices = {node: smooth(node, self.statistics) for node in layers}
         least = errors | {
-            ties[n.inputs[0]]: min(errors[ties[n.inputs[0]]], choices[n].error) for n in layers
+            ties[n.inputs[0]]: min(errors[ties[n.inputs[0]]], choices[n].error) for n in choices
         }
         price = _FIXED_ALLOWANCE * sum(least.values()) / len(self.statistics.layer_inputs)
 
-        def gains(node: MatMul) -> bool:
+        def gains(node: Weighted) -> bool:
             x = node.inputs[0]
             error = errors[ties[x]] or np.inf  # Too few samples leave it unmeasured.
             return error - choices[node].error > price * (x not in fixed.unrounded)
 
-        return {node: choices[node].smoothing for node in layers if gains(node)}
+        return {n: next(c for c in n.codings if c.is_dynamic) for n in choices if gains(n)}
 
     def _tie_ranges(self, placement: Placement) -> dict[Tie, ranges.Range]:
-        coded = placement.int8 - placement.by_row
-        summed = {
-            n.inputs[0] for n in coded if isinstance(n, Weighted) and not isinstance(n, Depthwise)
-        }
+        coded = {node for node, coding in placement.int8.items() if coding.needs_ranges}
+        layers = self.statistics.layer_inputs
+        summed = {node.inputs[0] for node in layers if node in coded and node.mixes_channels}
         return {tie: self._range(tie, not summed.isdisjoint(tie.slots)) for tie in placement.ties}
 
     def _plan(self, placement: Placement) -> Plan:
         chosen = self._tie_ranges(placement)
         wide = float_shortcuts(chosen, self.statistics) if self.effort.float_shortcuts else set()
         encodings: dict[Tensor, Encoding] = {}
-        for tie, own in chosen.items():
+        for tie, found in chosen.items():
             if tie not in wide:
-                encodings |= tie.encodings(self._within_clamps(tie, own), own.zero_point)
-        smoothings = {node: self._smoothings[node] for node in placement.by_row}
-        weights: dict[Node, Weights] = {
-            n: w for n, w in self._tables.items() if n in placement.int8
+                encodings |= tie.encodings(self._within_clamps(tie, found), found.zero_point)
+        smoothings: dict[Node, Smoothing] = {
+            node: choice.smoothing
+            for node, choice in self._smoothed.items()
+            if node in placement.int8 and placement.int8[node].is_dynamic
         }
-        for node in self.statistics.layer_inputs:
-            if node in smoothings:
-                weights[node] = self._round(node, *smoothings[node])
-            elif node in placement.int8:
-                weights[node] = self._round(node, encodings[node.inputs[0]].step)
+        weights: dict[Node, Weights] = {}
+        for node, coding in placement.int8.items():
+            if isinstance(node, Operator) and coding.weights:
+                smoothing = smoothings.get(node, NO_SMOOTHING)
+                scale = encodings[node.inputs[0]].scale if coding.needs_ranges else smoothing.scale
+                weights[node] = self._round(node, coding, scale, smoothing.shift)
         return Plan(placement, encodings, weights, smoothings)
 
     def _unfit_nodes(self) -> dict[Node, str]:
@@ -157,31 +160,38 @@ class Planner:
             )
         return self._ranges[key]
 
-    def _within_clamps(self, tie: Tie, own: ranges.Range) -> Array:
+    def _within_clamps(self, tie: Tie, found: ranges.Range) -> Array:
         """No range passes a clamp such as ReLU6's, so that saturation does the clamp's work."""
         ceiling = ranges.by_slot(
             tie, np.maximum, lambda t: np.full(t.channels or 1, self._ceilings.get(t, np.inf))
         )
-        steps: Array = np.minimum(
-            own.steps, ceiling / max(ACTIVATION_CODES.largest - own.zero_point, 1)
+        scales: Array = np.minimum(
+            found.scales, ceiling / max(ACTIVATION_CODES.largest - found.zero_point, 1)
         )
-        return steps
+        return scales
 
-    def _round(self, node: Weighted, input_step: Array, shift: Array | None = None) -> Weights:
-        """Only a layer with per-row scales has a `shift`."""
-        by_row = shift is not None
-        key = (node, input_step.tobytes(), by_row, self.effort.compensate, self.effort.correct_bias)
+    def _round(self, node: Operator, coding: Coding, input_scale: Array, shift: Array) -> Weights:
+        """Only a layer with per-row scales has a `shift` other than 0."""
+        assert coding.weights is not None
+        key = (
+            node,
+            coding,
+            input_scale.tobytes(),
+            self.effort.compensate,
+            self.effort.correct_bias,
+        )
         if key not in self._weights:
-            inputs = self.statistics.layer_inputs[node]
-            weights = nearest(node, input_step)
-            if self.effort.compensate:
-                weights = compensate(node, input_step, weights, inputs)
-            if shift is not None and shift.any():
-                # The shift is the inputs' mean, and it passes through the unrounded weights.
-                bias = node.bias + shift.astype(np.float64) @ node.weights
-                weights = dataclasses.replace(weights, bias=bias.astype(np.float32))
-            elif self.effort.correct_bias:
-                weights = correct_bias(node, input_step, weights, inputs, by_row)
+            weights = node.nearest(coding.weights, input_scale)
+            if isinstance(node, Weighted):
+                inputs = self.statistics.layer_inputs[node]
+                if self.effort.compensate:
+                    weights = compensate(node, coding.weights, input_scale, weights, inputs)
+                if shift.any():
+                    # The shift is the inputs' mean, and it passes through the unrounded weights.
+                    bias = node.bias + shift.astype(np.float64) @ node.weights
+                    weights = dataclasses.replace(weights, bias=bias.astype(np.float32))
+                elif self.effort.correct_bias:
+                    weights = correct_bias(node, input_scale, weights, inputs, coding)
             self._weights[key] = weights
         return self._weights[key]
 

@@ -13,9 +13,8 @@ import numpy as np
 from tf_octet.calibrate.moments import LayerInputs
 from tf_octet.ir.graph import Array
 from tf_octet.ir.plan import Weights
-from tf_octet.ir.scheme import WEIGHT_CODES
+from tf_octet.ir.scheme import Scheme
 from tf_octet.operators import Weighted
-from tf_octet.plan.round_weights import in_steps
 
 # How far the variances are inflated, which weakens the trust in the measured correlations.
 _DAMPINGS = (0.01, 0.5)
@@ -23,34 +22,36 @@ _DAMPINGS = (0.01, 0.5)
 _PANEL = 16
 
 
-def compensate(node: Weighted, input_step: Array, weights: Weights, inputs: LayerInputs) -> Weights:
+def compensate(
+    node: Weighted, scheme: Scheme, input_scale: Array, weights: Weights, inputs: LayerInputs
+) -> Weights:
     """Returns better codes, or `weights` itself if none is better on the held-out samples."""
     fitting, held_out, blocks = inputs.fitting, inputs.held_out, inputs.blocks
     if fitting is None or held_out is None or held_out.count < 2:
         return weights
-    per_code = blocks.of_channels(1 / input_step.astype(np.float64))
+    per_code = blocks.of_channels(1 / input_scale.astype(np.float64))
     fitted, checked, everything = (
         moments.scatter * per_code * per_code.swapaxes(-1, -2)
         for moments in (fitting, held_out, fitting.join(held_out))
     )
     if not np.isfinite(everything).all():
         return weights
-    exact = blocks.of_weights(in_steps(node, input_step)[0])
+    exact = blocks.of_weights(node.unrounded_codes(scheme, input_scale)[0])
     checked = checked.astype(np.float32)
 
     def error(codes: Array) -> float:
         difference = codes - exact
         return float(np.vdot(checked @ difference, difference))
 
-    errors = {damping: error(_round(exact, fitted, damping)) for damping in _DAMPINGS}
+    errors = {damping: error(_round(exact, scheme, fitted, damping)) for damping in _DAMPINGS}
     best = min(errors, key=errors.__getitem__)
     if not errors[best] < error(np.rint(exact)):
         return weights
-    codes = blocks.to_weights(_round(exact, everything, best))
+    codes = blocks.to_weights(_round(exact, scheme, everything, best))
     return dataclasses.replace(weights, codes=codes.astype(np.int8))
 
 
-def _round(exact: Array, scatter: Array, damping: float) -> Array:
+def _round(exact: Array, scheme: Scheme, scatter: Array, damping: float) -> Array:
     """Rounds all blocks side by side. Rows of high variance go first, so others can mend them."""
     variance = np.einsum("...ii->...i", scatter)
     order = np.argsort(-variance, axis=-1, kind="stable")[..., None]
@@ -59,7 +60,7 @@ def _round(exact: Array, scatter: Array, damping: float) -> Array:
     group, block = np.ogrid[: len(exact), : exact.shape[1]]
     rows = (group[..., None], block[..., None], order[..., 0])
     codes = np.empty_like(exact)
-    codes[rows] = _round_in_order(exact[rows], carry)
+    codes[rows] = _round_in_order(exact[rows], scheme, carry)
     return codes
 
 
@@ -75,7 +76,7 @@ def _carry(scatter: Array, damping: float) -> Array:
     return np.ascontiguousarray(unit.swapaxes(-1, -2), np.float32)
 
 
-def _round_in_order(exact: Array, carry: Array) -> Array:
+def _round_in_order(exact: Array, scheme: Scheme, carry: Array) -> Array:
     codes, errors = np.empty_like(exact), np.empty_like(exact)
     size = exact.shape[-2]
     for start in range(0, size, _PANEL):
@@ -84,6 +85,6 @@ def _round_in_order(exact: Array, carry: Array) -> Array:
         for row in range(start, min(start + _PANEL, size)):
             recent = carry[..., row, None, start:row] @ errors[..., start:row, :]
             target = targets[..., row - start, :] + recent[..., 0, :]
-            codes[..., row, :] = np.rint(target).clip(WEIGHT_CODES.lowest, WEIGHT_CODES.largest)
+            codes[..., row, :] = np.rint(target).clip(scheme.lowest, scheme.largest)
             errors[..., row, :] = exact[..., row, :] - codes[..., row, :]
     return codes

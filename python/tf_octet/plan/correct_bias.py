@@ -9,27 +9,28 @@ import numpy as np
 from tf_octet.calibrate.moments import LayerInputs
 from tf_octet.ir.graph import Array
 from tf_octet.ir.plan import Weights
+from tf_octet.ir.scheme import Coding
 from tf_octet.operators import Weighted
-from tf_octet.plan.round_weights import in_steps
 
 
 def correct_bias(
-    node: Weighted, input_step: Array, weights: Weights, inputs: LayerInputs, by_row: bool = False
+    node: Weighted, input_scale: Array, weights: Weights, inputs: LayerInputs, coding: Coding
 ) -> Weights:
     """Applies each correction that helps on the held-out samples."""
     if inputs.fitting is None or inputs.held_out is None:
         return weights
     folds = (inputs.fitting, inputs.held_out)
-    lost = inputs.blocks.of_weights(in_steps(node, input_step)[0] - weights.codes)
-    per_code = inputs.blocks.of_channels(1 / input_step)
+    exact_codes = node.matrix(node.times_inputs(input_scale)) / weights.scale
+    lost = inputs.blocks.of_weights(exact_codes.reshape(node.weights.shape) - weights.codes)
+    per_code = inputs.blocks.of_channels(1 / input_scale)
     shifts = [((fold.mean * per_code).swapaxes(-1, -2) @ lost).sum(1).ravel() for fold in folds]
     shift = _if_it_helps(shifts, [fold.count for fold in folds])
-    if not by_row and all(map(len, inputs.examples)):
+    if coding.needs_ranges and all(map(len, inputs.examples)):
         # Pooled features are mostly tiny, so they round down more often than up.
-        exact = [examples / input_step for examples in inputs.examples]
+        exact = [examples / input_scale for examples in inputs.examples]
         shifts = [(codes - np.rint(codes)).mean(0) @ weights.codes for codes in exact]
         shift += _if_it_helps(shifts, list(map(len, exact)))
-    return dataclasses.replace(weights, bias=(weights.bias + shift * weights.step).astype("f4"))
+    return dataclasses.replace(weights, bias=(weights.bias + shift * weights.scale).astype("f4"))
 
 
 def _if_it_helps(shifts: list[Array], counts: list[int]) -> Array:

@@ -18,7 +18,7 @@ def float_shortcuts(ranges: Mapping[Tie, Range], statistics: Statistics) -> set[
     """Picks the optional ties that get no encoding."""
     sizes = {tie: _elements(tie, statistics) for tie in ranges}
     density = {tie: ranges[tie].error / sizes[tie] for tie in ranges if tie.optional}
-    average = sum(own.error for own in ranges.values()) / max(sum(sizes.values()), 1)
+    average = sum(found.error for found in ranges.values()) / max(sum(sizes.values()), 1)
     room = _ALLOWANCE * sum(sizes.values())
     picked = set()
     for tie in sorted(density, key=density.__getitem__, reverse=True):
@@ -29,5 +29,5 @@ def float_shortcuts(ranges: Mapping[Tie, Range], statistics: Statistics) -> set[
 
 
 def _elements(tie: Tie, statistics: Statistics) -> int:
-    own = (statistics.sensitivity[tensor] for tensor in tie.sources)
-    return max(sum(each.positions * len(each.anywhere) for each in own), 1)
+    sums = (statistics.sensitivity[tensor] for tensor in tie.sources)
+    return max(sum(each.positions * len(each.anywhere) for each in sums), 1)

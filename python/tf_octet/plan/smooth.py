@@ -1,7 +1,7 @@
 """Moves outliers from a product's input into its weights, in the manner of SmoothQuant.
 
 Channel `c` is shifted and divided by `peak[c] ** strength / weight[c] ** (1 - strength)`, and its
-row of the weights is multiplied by the same. A row's step then follows from tamer values.
+row of the weights is multiplied by the same. A row's scale then follows from tamer values.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 from tf_octet.calibrate.statistics import Statistics
 from tf_octet.ir.graph import Array
 from tf_octet.ir.plan import NO_SMOOTHING, Smoothing
-from tf_octet.operators import MatMul
+from tf_octet.operators import Weighted
 
 _FIRST_STRENGTH = 0.5
 _OTHER_STRENGTHS = (0.0, 0.2, 0.35, 0.65, 0.8, 1.0)
@@ -29,7 +29,7 @@ class Choice(NamedTuple):
     smoothing: Smoothing
 
 
-def smooth(node: MatMul, statistics: Statistics) -> Choice:
+def smooth(node: Weighted, statistics: Statistics) -> Choice:
     """Tries shifts and measures of a peak at one strength, then other strengths with the best."""
     examples = statistics.row_examples[node]
     reach = statistics.peaks[node.inputs[0]].reach
@@ -38,8 +38,8 @@ def smooth(node: MatMul, statistics: Statistics) -> Choice:
     weight = _floored(np.sqrt(np.square(np.square(relative)).mean(1)) ** 0.5)
 
     def choice(shift: Array, peak: Array, strength: float) -> Choice:
-        step = peak**strength / weight ** (1 - strength)
-        smoothing = Smoothing((step / np.median(step)).astype(np.float32), shift)
+        scale = peak**strength / weight ** (1 - strength)
+        smoothing = Smoothing((scale / np.median(scale)).astype(np.float32), shift)
         return Choice(examples.error(*smoothing), smoothing)
 
     shifts = (NO_SMOOTHING.shift, statistics.layer_inputs[node].mean())

@@ -152,5 +152,5 @@ class _Survey:
             low=low,
             high=high,
             histogram=histogram,
-            row_scales=node in self._plan.placement.by_row,
+            row_scales=int8 and self._plan.placement.int8[node].is_dynamic,
         )

@@ -28,7 +28,7 @@ class Row:
         high: The greatest.
         histogram: Counts of a sample of those results, in equal bins from `low` to `high`.
         advice: What to try, for the worst layers.
-        row_scales: Whether it finds a step for each row of its input at run time.
+        row_scales: Whether it finds a scale for each row of its input at run time.
     """
 
     name: str

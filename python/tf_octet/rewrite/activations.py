@@ -7,7 +7,7 @@ values only propose the bounds of a clamp, and veto.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from fractions import Fraction
 from typing import Any
 
@@ -50,12 +50,16 @@ def _build(
     editor: Editor, last: Node, x: Tensor, region: Graph, activation: Activation | None
 ) -> Tensor:
     reason = next((n.float_reason for n in region.nodes if n.float_reason), None)
-    own: dict[str, Any] = (
+    fields: dict[str, Any] = (
         {"activation": activation}
         if activation
-        else {"function": _function(region), "abrupt": _is_abrupt(region)}
+        else {
+            "function": _function(region),
+            "spelling": _spelling(region),
+            "abrupt": _is_abrupt(region),
+        }
     )
-    return editor.build(Affine if activation else Lookup, last, [x], float_reason=reason, **own)
+    return editor.build(Affine if activation else Lookup, last, [x], float_reason=reason, **fields)
 
 
 def _elementwise(node: Node) -> bool:
@@ -100,6 +104,11 @@ def _function(region: Graph) -> Callable[[tf.Tensor], tf.Tensor]:
     return apply
 
 
+def _spelling(region: Graph) -> Hashable:
+    places = {node.output: i for i, node in enumerate(region.nodes)}
+    return tuple((node.fingerprint(), tuple(map(places.get, node.inputs))) for node in region.nodes)
+
+
 def _scalar(tensor: Tensor) -> tf.Tensor:
     return tf.reshape(execute.known_value(tensor), [])
 
@@ -128,13 +137,13 @@ def _match_clamp(form: algebra.Form, y: Array) -> Activation | None:
     low = float(y[0]) if y[0] == y[1] else -np.inf
     high = float(y[-1]) if y[-1] == y[-2] else np.inf
     slope = float(y[len(_FAR) - 1] / _TRIALS[len(_FAR) - 1])
-    for guess, own in (
+    for guess, known in (
         (Activation("none", 0, low, high), X),
         (Activation("leaky_relu", slope, low, high), algebra.leaky_relu(X, slope)),
     ):
-        own = algebra.maximum(own, low) if low > -np.inf else own
-        own = algebra.minimum(own, high) if high < np.inf else own
-        proven = low < high and form.equals(own, _FLOAT32_TOLERANCE)
+        known = algebra.maximum(known, low) if low > -np.inf else known
+        known = algebra.minimum(known, high) if high < np.inf else known
+        proven = low < high and form.equals(known, _FLOAT32_TOLERANCE)
         if proven and np.allclose(y, guess(tf.constant(_TRIALS)), _FLOAT32_TOLERANCE, 0):
             return guess
     return None
@@ -142,7 +151,7 @@ def _match_clamp(form: algebra.Form, y: Array) -> Activation | None:
 
 def _match_named(form: algebra.Form, y: Array, narrow: bool) -> Activation | None:
     tolerance = _FLOAT16_TOLERANCE if narrow else _FLOAT32_TOLERANCE
-    name = next((name for name, own in _FORMS.items() if form.equals(own, tolerance)), None)
+    name = next((name for name, known in _FORMS.items() if form.equals(known, tolerance)), None)
     if name is None:
         return None
     known = ACTIVATIONS[name](tf.constant(_TRIALS)).numpy()

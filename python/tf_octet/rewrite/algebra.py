@@ -1,7 +1,7 @@
 """Normal forms for functions of one variable, so that equal functions can be seen to be equal.
 
 A form is a polynomial with exact coefficients. Its unknowns are `x`, ramps `max(x - b, 0)`, and
-sigmoids, error functions and exponentials of other forms. Every step that builds one is an
+sigmoids, error functions and exponentials of other forms. Every rule that builds one is an
 identity of real functions.
 """
 

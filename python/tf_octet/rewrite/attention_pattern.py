@@ -102,9 +102,9 @@ class _Scores(NamedTuple):
     terms: tuple[Term, ...] = ()
 
     def operands(self) -> list[View]:
-        *own, result = products.einsum_terms(self.product) or ("",)
+        *terms, result = products.einsum_terms(self.product) or ("",)
         renamed = dict(zip(result, self.labels, strict=True))
-        labels = ("".join(renamed.get(axis, SUMMED) for axis in term) for term in own)
+        labels = ("".join(renamed.get(axis, SUMMED) for axis in term) for term in terms)
         return list(map(View, self.product.inputs, labels))
 
 
@@ -236,7 +236,7 @@ def _roles(weights: View, query: View, key: View, value: View, result: View) -> 
         (value, keys + channels),
         (result, queries + channels),
     )
-    fits = all(sorted(view.labels) == sorted(outer + own) for view, own in wanted)
+    fits = all(sorted(view.labels) == sorted(outer + inner) for view, inner in wanted)
     return Axes(outer[0], outer[1:], queries, keys, channels) if fits else None
 
 

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import random
+
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.ir.editor import Editor, probe_shapes, rewrite
+from tf_octet.ir import sizes
+from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Array, Graph, Tensor
 from tf_octet.ir.stock import Stock
 
@@ -55,11 +59,33 @@ def _added_axis(expand: Stock | None, squeeze: Stock | None) -> int | None:
 
 
 def _padding(spread: Stock, gather: Stock, editor: Editor) -> Array | None:
-    """The convolution's own padding: what is added and not cropped, if no shape changes it."""
-    x, found = spread.inputs[0], []
-    for shape in probe_shapes(x):
-        added, cropped = (editor.probe(node.inputs[2], x, shape) for node in (spread, gather))
-        if added is None or cropped is None or not shape:
+    """The convolution's own padding: what is added and not cropped, if no shape changes it.
+
+    What rounds a size up to whole blocks is in both. As in `ir/sizes.py`, a random number stands
+    for it, which cancels only if it does so for every value.
+    """
+    source = random.Random(0)
+
+    @functools.cache
+    def value(tensor: Tensor) -> Array | None:
+        if tensor.value is not None:
+            return sizes.small_constant(tensor)
+        if tensor.shape is None or None in tensor.shape or not tensor.dtype.is_integer:
             return None
-        found.append(added - cropped)
-    return found[0] if (np.array(found) == found[0]).all() and found[0].min() >= 0 else None
+        node = editor.stock(tensor, "Add", "AddV2", "Sub", "Pack", "StridedSlice")
+        inputs = [each for each in map(value, node.inputs if node else ()) if each is not None]
+        if node and len(inputs) == len(node.inputs):
+            if node.op in ("Add", "AddV2", "Sub"):
+                return np.asarray(inputs[0] + inputs[1] * (-1 if node.op == "Sub" else 1), object)
+            if results := sizes.evaluate(node, inputs):
+                return results[0]
+        shape = [n or 0 for n in tensor.shape]
+        return np.reshape(
+            np.array([sizes.stand_in(source) for _ in np.ndindex(*shape)], object), shape
+        )
+
+    added, cropped = value(spread.inputs[2]), value(gather.inputs[2])
+    if added is None or cropped is None or not spread.inputs[0].rank:
+        return None
+    pads: Array = added - cropped
+    return pads.astype(np.int64) if pads.min() >= 0 and pads.max() < 2**31 else None

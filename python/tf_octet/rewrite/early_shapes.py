@@ -7,8 +7,8 @@ import tensorflow as tf
 from tf_octet.ir import products
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.sizes import Sizes
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.sizes import Sizes
 
 
 def ask_shapes_early(graph: Graph) -> Graph:
@@ -26,21 +26,22 @@ def ask_shapes_early(graph: Graph) -> Graph:
     def rule(node: Stock, editor: Editor) -> list[Tensor] | None:
         if products.einsum_terms(node) and any(t.value is not None for t in node.inputs):
             hold(min(node.inputs, key=lambda t: t.value is not None))
-        if node.op != "Shape" or not node.inputs[0].shape:
+        # Keras runs a recurrent cell once before its loop, only for zeros of its result's shape.
+        zeros = node.op == "ZerosLike" and editor.read_once(node.inputs[0])
+        if not (node.op == "Shape" or zeros) or not node.inputs[0].shape:
             return None
         pairs = list(zip(node.inputs[0].shape, sizes.of(node.inputs[0]), strict=True))
         free = [size for n, size in pairs if n is None]
         if not all(size in holders and holders[size][0] is not node.inputs[0] for size in free):
             return None
-        dtype = node.output.dtype
+        dtype = tf.int32 if zeros else node.output.dtype
 
         def stack(*sources: tf.Tensor) -> tf.Tensor:
             found = {
                 n: tf.shape(t, dtype)[holders[n][1]] for n, t in zip(free, sources, strict=True)
             }
-            return tf.stack(
-                [found[size] if n is None else tf.constant(n, dtype) for n, size in pairs]
-            )
+            shape = [found[size] if n is None else tf.constant(n, dtype) for n, size in pairs]
+            return tf.zeros(tf.stack(shape), node.output.dtype) if zeros else tf.stack(shape)
 
         return editor.trace(node, stack, *(holders[size][0] for size in free))
 

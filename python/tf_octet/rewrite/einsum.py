@@ -26,24 +26,24 @@ def _rule(node: Stock, editor: Editor) -> list[Tensor] | None:
     x, weights = node.inputs[side], node.inputs[1 - side].value
     if x.value is not None or weights is None or not weights.size:
         return None
-    own, theirs, result = terms[side], terms[1 - side], terms[2]
-    size = dict(zip(theirs, weights.shape, strict=True))
-    summed = [a for a in own if a not in result]
-    groups = [a for a in own if a in result and size.get(a, 1) > 1]
-    rows = [a for a in own if a not in summed + groups]
-    made = [a for a in result if a not in own]
-    plain = node.op != "Einsum" and not side and weights.ndim == 2 and summed == [own[-1]]
-    static = dict(zip(own, x.shape or (), strict=True))
+    of_x, of_weights, result = terms[side], terms[1 - side], terms[2]
+    size = dict(zip(of_weights, weights.shape, strict=True))
+    summed = [a for a in of_x if a not in result]
+    groups = [a for a in of_x if a in result and size.get(a, 1) > 1]
+    rows = [a for a in of_x if a not in summed + groups]
+    made = [a for a in result if a not in of_x]
+    plain = node.op != "Einsum" and not side and weights.ndim == 2 and summed == [of_x[-1]]
+    static = dict(zip(of_x, x.shape or (), strict=True))
     if plain or not summed or any(static[a] != size[a] for a in groups):
         return None
 
     shared = [a for a in rows if a in size]  # These have size 1, and broadcast.
     count, depth = (math.prod(size[a] for a in axes) for axes in (groups, summed))
-    matrix = np.transpose(weights, [theirs.index(a) for a in shared + summed + groups + made])
+    matrix = np.transpose(weights, [of_weights.index(a) for a in shared + summed + groups + made])
     ends = [size[a] for a in groups + made]
 
     def multiply(x: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-        x = regroup(reorder(x, own, rows + groups + summed), len(rows), [count * depth])
+        x = regroup(reorder(x, of_x, rows + groups + summed), len(rows), [count * depth])
         if groups:  # Each group has a matrix of its own, as in a grouped convolution.
             y = tf.nn.conv2d(tf.reshape(x, [-1, 1, 1, count * depth]), matrix, 1, "VALID")
         else:

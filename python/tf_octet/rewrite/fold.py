@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet.ir import execute
+from tf_octet.ir.control import trim
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Tensor, as_array, constant
 from tf_octet.ir.stock import Stock
@@ -30,7 +31,7 @@ def fold(graph: Graph) -> Graph:
             return result
         return seen[key]
 
-    return rewrite(graph, Stock, rule)
+    return trim(rewrite(graph, Stock, rule))
 
 
 def _key(node: Stock) -> Hashable:

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
+from tf_octet.ir.sizes import Sizes
 from tf_octet.ir.stock import Stock
 from tf_octet.operators import LINEAR, Affine, Fused, Weighted, movement
+from tf_octet.operators.base import Route
 
 # Input scales further apart than this would leave the small channels few codes.
 _MAX_SCALE_SPREAD = 2
 
 
-def fuse(graph: Graph, broadcasting: Collection[Tensor] = ()) -> Graph:
-    """`broadcasting` holds the results of sums whose operands were seen to differ in shape."""
+def fuse(graph: Graph) -> Graph:
+    # An epilogue's residual does not broadcast, so the shapes must be equal for every input.
+    sizes = Sizes(graph)
+    sums = (node for node in graph.nodes if isinstance(node, Affine) and node.has_residual)
+    aligned = {node.output for node in sums if sizes.same(*node.inputs)}
 
     def rule(node: Affine, editor: Editor) -> Tensor | None:
         if not node.has_residual:
             return _into_producer(node, editor)
-        return _as_residual(node, editor, node.output in broadcasting)
+        return _as_residual(node, editor) if node.output in aligned else None
 
     return rewrite(rewrite(graph, Affine, rule), Weighted, _take_input_scale)
 
@@ -76,7 +80,7 @@ def _can_pass(node: Node | None, editor: Editor) -> bool:
     return moves_one and editor.read_once(node.output)
 
 
-def _before(vector: Array, route: movement.Route) -> Array | None:
+def _before(vector: Array, route: Route) -> Array | None:
     """The per-channel vector that has the same effect before a movement as `vector` after it."""
     if not vector.ndim:
         return vector
@@ -89,14 +93,14 @@ def _before(vector: Array, route: movement.Route) -> Array | None:
     )
 
 
-def _as_residual(node: Affine, editor: Editor, broadcasts: bool) -> Tensor | None:
+def _as_residual(node: Affine, editor: Editor) -> Tensor | None:
     a, b = node.inputs
     sides = [(a, node.scale, b, node.residual_scale), (b, node.residual_scale, a, node.scale)]
     # A weighted layer comes first: it is what saves a rounding and a pass over memory.
     sides.sort(key=lambda side: not isinstance(editor.producer(side[0]), Weighted))
-    for own, scale, other, other_scale in sides:
-        producer = _open_epilogue(own, node, editor)
-        if producer and not producer.has_residual and a.shape == b.shape and not broadcasts:
+    for side, scale, other, other_scale in sides:
+        producer = _open_epilogue(side, node, editor)
+        if producer and not producer.has_residual:
             return editor.copy(
                 producer,
                 inputs=[*producer.inputs, other],

@@ -29,8 +29,8 @@ def _rule(node: Attention, editor: Editor) -> Tensor | None:
     layers = list(group.values())
     edges = np.cumsum([0] + [layer.out_channels for layer in layers]).tolist()
     names = tuple(layer.name for layer in layers)
-    scopes, own = zip(*map(posixpath.split, names), strict=True)
-    scope, parts = (scopes[0], own) if len(set(scopes)) == 1 else ("", names)
+    scopes, leaves = zip(*map(posixpath.split, names), strict=True)
+    scope, parts = (scopes[0], leaves) if len(set(scopes)) == 1 else ("", names)
     output = layers[0].output
     joined = editor.copy(
         layers[0],

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from tf_octet.frontend.interface import Key
 from tf_octet.ir import products
-from tf_octet.ir.graph import Graph, substitute
+from tf_octet.ir.graph import Graph
 from tf_octet.rewrite.fold import fold
 
 
@@ -26,6 +27,16 @@ class Part(NamedTuple):
 
 def whole(graph: Graph) -> Part:
     return Part(tuple(range(len(graph.inputs))), range(len(graph.outputs)))
+
+
+def distinct(parts: Mapping[Key, Part]) -> list[Key]:
+    """The functions whose outputs, one after another, are those of the joint graph."""
+    keys, count = [], 0
+    for key, part in parts.items():
+        if part.outputs.start == count:
+            keys.append(key)
+            count = part.outputs.stop
+    return keys
 
 
 def join(
@@ -45,16 +56,17 @@ def join(
         (a.dtype, a.shape) != (b.dtype, b.shape) for a, b in zip(inputs, other.inputs, strict=True)
     ):
         return None
-    shared = dict(zip(other.inputs, inputs, strict=True))
-    nodes = [dataclasses.replace(n, inputs=substitute(n.inputs, shared)) for n in other.nodes]
-    joint = fold(
-        Graph(main.nodes + nodes, main.inputs, main.outputs + substitute(other.outputs, shared))
-    )
+    other = other.with_inputs_as(dict(zip(other.inputs, inputs, strict=True)))
+    joint = fold(Graph(main.nodes + other.nodes, main.inputs, main.outputs + other.outputs))
     if _weight_uses(joint) - (_weight_uses(main) | _weight_uses(other)):
         return None
-    return joint, Part(order, range(len(main.outputs), len(joint.outputs)))
+    before, added = joint.outputs[: len(main.outputs)], joint.outputs[len(main.outputs) :]
+    for start in range(len(before)):
+        if before[start : start + len(added)] == added:  # An exported Keras model has such twins.
+            return main, Part(order, range(start, start + len(added)))
+    return joint, Part(order, range(len(before), len(joint.outputs)))
 
 
 def _weight_uses(graph: Graph) -> Counter[bytes]:
-    operands = (t for node in graph.nodes if node.kind in products.PRODUCTS for t in node.inputs)
+    operands = (t for n in graph.all_nodes() if n.kind in products.PRODUCTS for t in n.inputs)
     return Counter(t.digest for t in operands if t.value is not None)

@@ -7,8 +7,8 @@ import numpy as np
 from tf_octet.ir import products
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Tensor, constant
+from tf_octet.ir.sizes import Sizes
 from tf_octet.ir.stock import Stock, is_op
-from tf_octet.operators.sizes import Sizes
 
 _WITH_CONSTANT = ("Add", "AddV2", "Sub", "Mul", "RealDiv", "BiasAdd")
 

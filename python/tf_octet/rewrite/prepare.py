@@ -66,8 +66,8 @@ class Prepared:
 
     def without(self, name: str) -> Prepared:
         """The same with one pass of `simplify` left out."""
-        graph = simplify(self.imported, self.batches[0], name)
-        others = {key: simplify(other, without=name) for key, other in self.imported_others.items()}
+        graph = simplify(self.imported, name)
+        others = {key: simplify(other, name) for key, other in self.imported_others.items()}
         return dataclasses.replace(self, graph=graph, others=others)
 
 
@@ -91,8 +91,10 @@ def prepare(
             graph, parts[key] = joined
         else:
             others[key] = other
-    simplified = simplify(graph, batches[0] if batches else None)
-    functions = {part: source.endpoints[key].function for key, part in parts.items()}
+    simplified = simplify(graph)
+    functions = [
+        (source.endpoints[key].function, parts[key].inputs) for key in joining.distinct(parts)
+    ]
     return Prepared(
         graph=simplified,
         batches=_cut_for_attention(simplified, batches),
@@ -100,7 +102,7 @@ def prepare(
         parts=parts,
         others={key: simplify(other) for key, other in others.items()},
         resources=resources,
-        original=Original([(f, part.inputs) for part, f in functions.items()], captured, state),
+        original=Original(functions, captured, state),
         imported=graph,
         imported_others=others,
         source=source,
@@ -119,7 +121,7 @@ def _cut_for_attention(graph: Graph, batches: list[list[Array]]) -> list[list[Ar
     longest = max(batches, key=length)
     scores = max(
         node.heads * inputs[0].shape[0] * inputs[0].shape[1] * inputs[1].shape[1]
-        for node, inputs, _ in execute.steps(graph, [array[:1] for array in longest])
+        for node, inputs, _ in execute.walk(graph, [array[:1] for array in longest])
         if isinstance(node, Attention)
     )
     result = []
@@ -136,15 +138,18 @@ def _import(
     functions = list({id(e): e for e in source.endpoints.values()}.values())
     graphs = [import_function(endpoint.function, captured) for endpoint in functions]
     for endpoint, graph in zip(functions, graphs, strict=True):
-        naming.name_after_layers(graph.nodes, source.layers, endpoint.function.variables)
-    nodes = [node for graph in graphs for node in graph.nodes]
+        naming.name_after_layers([*graph.all_nodes()], source.layers, endpoint.function.variables)
+    nodes = [node for graph in graphs for node in graph.all_nodes()]
     # A portable model has only stock ops, but is known by its root, as `q` itself is.
     ours = hasattr(getattr(source.root, "_root", source.root), "octet_weights")
     if ours or any(node.kind in ("OctetQuantize", "OctetDynamicMatMul") for node in nodes):
         raise ValueError("The model is quantized already. Start from the float model.")
     mark_float(nodes, keep_float, source.layers.values())
     graphs, resources = freeze(graphs)
-    folded = {id(e): fold(widen(graph)) for e, graph in zip(functions, graphs, strict=True)}
+    folded = {
+        id(endpoint): graph.everywhere(lambda each: fold(widen(each)))
+        for endpoint, graph in zip(functions, graphs, strict=True)
+    }
     return {key: folded[id(endpoint)] for key, endpoint in source.endpoints.items()}, resources
 
 
@@ -177,5 +182,5 @@ def _read_data(
 
 
 def _weight_count(graph: Graph) -> int:
-    constants = {t for node in graph.nodes for t in node.inputs if t.dtype.is_floating}
+    constants = {t for node in graph.all_nodes() for t in node.inputs if t.dtype.is_floating}
     return sum(t.value.size for t in constants if t.value is not None and t.value.ndim > 1)

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-import numpy as np
+import functools
+from collections.abc import Callable
+
 import tensorflow as tf
 
-from tf_octet.ir.editor import Editor, probe_shapes, rewrite
+from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.sizes import Sizes
 from tf_octet.ir.stock import BATCH_NORMS, Stock
 
 
 def respell(graph: Graph) -> Graph:
     read = {t for node in graph.nodes for t in node.inputs} | set(graph.outputs)
+    producers = graph.links().producer
+    sizes = functools.cache(lambda: Sizes(graph))
+
+    def keeps_rows(y: Tensor) -> bool:
+        """Whether the last of three ops gives the leading axes that the first one took."""
+        x = y
+        for _ in range(3):
+            if x not in producers:
+                return False
+            x = producers[x].inputs[0]
+        return sizes().of(x)[:-1] == sizes().of(y)[:-1]
 
     def rule(node: Stock, editor: Editor) -> list[Tensor] | None:
         if node.op in BATCH_NORMS and read.isdisjoint(node.outputs[1:]):
@@ -26,7 +40,7 @@ def respell(graph: Graph) -> Graph:
             )
         if node.op == "Conv":
             return _general_conv(node, editor)
-        return _tensordot(node, editor) if node.op == "Reshape" else None
+        return _tensordot(node, editor, keeps_rows) if node.op == "Reshape" else None
 
     return rewrite(graph, Stock, rule)
 
@@ -62,7 +76,9 @@ def _general_conv(node: Stock, editor: Editor) -> list[Tensor] | None:
     )
 
 
-def _tensordot(node: Stock, editor: Editor) -> list[Tensor] | None:
+def _tensordot(
+    node: Stock, editor: Editor, keeps_rows: Callable[[Tensor], bool]
+) -> list[Tensor] | None:
     """A Dense layer of higher rank flattens its input, multiplies, and restores the axes."""
     product = editor.stock(node.inputs[0], "MatMul")
     if not product or product.attr("transpose_a") or product.attr("transpose_b"):
@@ -73,9 +89,6 @@ def _tensordot(node: Stock, editor: Editor) -> list[Tensor] | None:
     x = flatten.inputs[0]
     if not x.rank or x.rank < 3 or x.channels != len(weights.value):
         return None
-    for shape in probe_shapes(x):
-        wanted = np.array([*shape[:-1], weights.value.shape[1]])
-        target = editor.probe(node.inputs[1], x, shape)
-        if target is None or len(target) != x.rank or not ((target == wanted) | (target < 0)).all():
-            return None
+    if not keeps_rows(node.output):
+        return None
     return editor.trace(node, lambda x, w: tf.raw_ops.BatchMatMulV2(x=x, y=w), x, weights)

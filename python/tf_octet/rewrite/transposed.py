@@ -1,6 +1,6 @@
 """Rewrites a transposed convolution as a plain one, a shuffle and a crop.
 
-With stride s, each of the s positions within a step sees its own every s-th tap of the kernel. So
+With stride s, each of the s positions within a stride sees its own every s-th tap of the kernel. So
 one convolution with s times the channels, on each axis, computes them all side by side.
 """
 

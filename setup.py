@@ -151,6 +151,7 @@ setup(
         *BACKEND["pinned"](TENSORFLOW),
         "h5py>=3.11",
         "jinja2>=3.1",
+        "imagecodecs>=2024.9.22",
         "keras>=3.15",
         "numpy>=1.26",
         "pillow>=10.1",

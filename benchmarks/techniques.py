@@ -25,7 +25,7 @@ from tf_octet.rewrite.prepare import prepare
 # Each row switches on one more field of `Effort`, so the last is the default conversion.
 _TECHNIQUES = {
     "ranges_by_error": "+ ranges chosen by error",
-    "per_channel": "+ a step for each channel",
+    "per_channel": "+ a scale for each channel",
     "correct_bias": "+ bias correction",
     "compensate": "+ compensated rounding",
     "float_shortcuts": "+ float32 shortcuts",

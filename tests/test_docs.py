@@ -68,7 +68,7 @@ def test_relative_links_resolve():
 @pytest.mark.parametrize("name", ["architecture.md", "extending.md"])
 def test_the_source_files_that_a_page_names_exist(name):
     package = ROOT / "python" / "tf_octet"
-    folders = (ROOT, ROOT / "tests" / "conversion", package, package / "rewrite")
+    folders = (ROOT, package, package / "rewrite")
     paths = re.findall(r"`([\w/]+(?:/|\.py|\.cc|\.h|\.bzl))`", prose(ROOT / "docs" / name))
     missing = {path for path in paths if not any((f / path).exists() for f in folders)}
     assert paths

@@ -152,3 +152,9 @@ def empty_like(table: Any) -> Any:
             *settings, table._empty_key, table._deleted_key
         )
     return tf.lookup.experimental.MutableHashTable(*settings)
+
+
+def restored_creator(resource: Any) -> Any:
+    """The concrete function that made a loaded SavedModel's resource. None for anything else."""
+    traces = getattr(getattr(resource, "_create_resource", None), "concrete_functions", None)
+    return traces[0] if traces else None

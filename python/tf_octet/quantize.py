@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import numbers
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tf_octet.calibrate import samples
-from tf_octet.evaluate.goals import meet_budget
+from tf_octet.backend.export import Export, export
 from tf_octet.evaluate.oracle import Oracle, check_rewrites
-from tf_octet.model.assemble import assemble
+from tf_octet.evaluate.survey import Survey
+from tf_octet.evaluate.trials import Trials
+from tf_octet.frontend.data import check_limit
+from tf_octet.frontend.interface import CALL
 from tf_octet.model.quantized import QuantizedModel
-from tf_octet.plan import budget, choose
+from tf_octet.plan.budget import Budget
+from tf_octet.plan.choose import FAST, FULL, Planner
 from tf_octet.plan.without_data import plan_without_data
 from tf_octet.report import Report, advice, build_report
 from tf_octet.rewrite.prepare import prepare
@@ -31,6 +34,8 @@ def quantize(
     progress: bool = False,
 ) -> QuantizedModel:
     """Converts a float model to int8. The float model is left as it was.
+
+    Without a budget, the few layers that ruin an output, if there are any, stay float.
 
     Args:
         model: A Keras model, `tf.Module`, `tf.function` or concrete function, or the path of a
@@ -54,38 +59,38 @@ def quantize(
         FileNotFoundError: There is no model at the path.
 
     Warns:
-        QuantizationWarning: An output ends under 20 dB, or is not finite where the float one is.
+        QuantizationWarning: An output ends under 20 dB or is not finite where the float one is,
+            or every layer had to stay float.
     """
-    if not isinstance(max_samples, numbers.Integral) or max_samples < 1:
-        raise ValueError(f"max_samples must be a positive integer, not {max_samples!r}.")
-    wanted = budget.Budget(min_sqnr, metric, max_drop)
+    check_limit(max_samples)
+    wanted = Budget(min_sqnr, metric, max_drop)
     if wanted and data is None:
         raise ValueError("A budget needs data to rank the layers on.")
     patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float or ())
     prepared = prepare(model, data, patterns, max_samples)
     if data is None:
         plan = plan_without_data(prepared.graph)
-        report = build_report(prepared.graph, plan, None, notes=[advice.WITHOUT_DATA])
-        return assemble(prepared, plan, report)
-    effort, original, batches = (
-        choose.FAST if fast else choose.FULL,
-        prepared.original,
-        prepared.batches,
-    )
-    oracle = Oracle(original, samples.spread(prepared.graph, batches, effort.probed_samples))
+        survey = Survey(prepared.graph, plan, prepared.original.state)
+        return _model(export(prepared, plan), build_report(survey, {}, [advice.WITHOUT_DATA]))
+
+    oracle = Oracle(prepared, prepared.batches, progress)
     prepared, notes = check_rewrites(prepared, oracle)
-    original.state.reset()
-    planner = choose.Planner(prepared.graph, batches, effort, progress)
-    outcome = None
-    if wanted:
-        outcome = meet_budget(
-            wanted, planner, original, batches, lambda p: assemble(prepared, p, Report())
-        )
-    plan = outcome.plan if outcome else planner.plan()
-    notes += [*planner.statistics.notes(), *advice.on_constant_inputs(prepared.specs, batches)]
-    report = build_report(
-        prepared.graph, plan, oracle, notes=notes, budget=outcome, progress=progress
-    )
-    if (message := advice.on_result(report)) and not oracle.is_random:
+    oracle.state.reset()
+    planner = Planner(prepared.graph, prepared.batches, FAST if fast else FULL, progress)
+    trials = Trials(prepared, oracle, planner, progress)
+    outcome = trials.meet(wanted, lambda each: _model(each, Report())) if wanted else None
+    plan, mended = (outcome.plan, []) if outcome else trials.mend()
+
+    on_data = planner.statistics.notes()
+    notes += [*mended, *on_data, *advice.on_constant_inputs(prepared.specs, prepared.batches)]
+    report = build_report(trials.survey(plan), trials.scores(plan), notes, outcome)
+    if (message := advice.on_result(report, on_data)) and not oracle.is_random:
         warnings.warn(message, advice.QuantizationWarning, stacklevel=2)
-    return assemble(prepared, plan, report)
+    return _model(trials.export(plan), report)
+
+
+def _model(exported: Export, report: Report) -> QuantizedModel:
+    module = exported.module
+    report = dataclasses.replace(report, notes=(*report.notes, *exported.notes))
+    parameters = list(module.interfaces[CALL].parameters)
+    return QuantizedModel(module.root, module.signatures, parameters, report)

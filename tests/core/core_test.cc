@@ -260,6 +260,11 @@ void CheckDismissal(uint32_t seed) {
   Report("dismissal", seed, pool.idle() ? "" : "a helper is still queued");
 }
 
+template <class Op>
+void RowOpsBut(const RowOp& op, int64_t first, int64_t rows, const Operands& operands) {
+  if (!std::holds_alternative<Op>(op)) kPortable.row_op(op, first, rows, operands);
+}
+
 // A family with any one kernel that does nothing is passed over.
 void CheckSelfCheck() {
   const auto expect = [](bool holds, const std::string& what) {
@@ -275,9 +280,9 @@ void CheckSelfCheck() {
       {"max pool", [](Family& f) { f.max_patch = [](auto&, auto, auto*) {}; }},
       {"average pool", [](Family& f) { f.average_patch = [](auto&, auto, auto, auto*) {}; }},
       {"multiply", [](Family& f) { f.multiply = [](auto, auto&, auto&, auto*) {}; }},
-      {"lookup", [](Family& f) { f.lookup = [](auto, auto*, auto*, auto*) {}; }},
+      {"lookup", [](Family& f) { f.row_op = RowOpsBut<LookupOp>; }},
       {"quantize", [](Family& f) { f.has_nan = [](auto, auto*) { return true; }; }},
-      {"layer norm", [](Family& f) { f.normalize = [](auto&, auto*, auto*) {}; }},
+      {"layer norm", [](Family& f) { f.row_op = RowOpsBut<Normalization>; }},
       {"attention", [](Family& f) { f.attend = [](const AttentionArgs&) {}; }}};
   for (const auto& [kernel, spoil] : faults) {
     Family broken = kPortable;

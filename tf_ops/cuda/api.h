@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "tf_ops/core/base/types.h"
+#include "tf_ops/core/base/operation.h"
 #include "tf_ops/core/stock/affine_conv.h"
 #include "tf_ops/core/stock/relu_x.h"
 

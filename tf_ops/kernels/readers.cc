@@ -296,7 +296,7 @@ class LayerNormReader : public Reader {
   absl::Status Describe(Inputs inputs, Work* work) const override {
     const TensorShape& x = work->shape = inputs[0].shape;
     if (x.dims() == 0) return Invalid("x must have at least one axis");
-    Normalization& op = work->operation.emplace<Normalization>(op_);
+    Normalization op = op_;
     op.channels = Channels(x);
     if (op.channels > kMaxExtent) {
       return Invalid("x has ", op.channels, " channels; the limit is ", kMaxExtent);
@@ -304,6 +304,7 @@ class LayerNormReader : public Reader {
     op.rows = op.channels ? x.num_elements() / op.channels : 0;
     TF_ASSIGN_OR_RETURN(op.scale, ReadPerChannel(inputs, {1, "scale"}, op.channels, work));
     TF_ASSIGN_OR_RETURN(op.bias, ReadPerChannel(inputs, {2, "bias"}, op.channels, work));
+    work->operation = op;
     return absl::OkStatus();
   }
 

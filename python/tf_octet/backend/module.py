@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import keyword
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,36 @@ from tf_octet.ir.graph import Graph, Tensor
 _MAX_CONSTANT_BYTES = 2**21
 
 
+# A graph, or TensorFlow code from flat inputs to a list of outputs.
+Traceable = Graph | Callable[..., list[tf.Tensor]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Module:
+    """The root object and its signatures. `flat` has the function behind each, and each method."""
+
+    root: Any
+    signatures: dict[str, Any]
+    interfaces: dict[Key, Interface]
+    flat: dict[Key, Any]
+
+    def __call__(self, key: Key, inputs: list[Any]) -> list[tf.Tensor]:
+        """From a flat list of inputs to one of outputs. `CALL` runs just what `q(...)` will."""
+        if key != CALL:
+            return list(self.flat[key](*inputs))
+        outputs = self.root.__call__.get_concrete_function()(
+            *self.interfaces[key].pack_inputs(inputs)
+        )
+        return [y for y in tf.nest.flatten(outputs, expand_composites=True) if y is not None]
+
+
 def build_module(
-    endpoints: Mapping[Key, tuple[Interface, Graph]], resources: Sequence[Any]
-) -> tuple[Any, dict[str, Any]]:
-    """Returns the root object and its signatures. `resources` are what the graphs capture."""
+    endpoints: Mapping[Key, tuple[Interface, Traceable]], resources: Sequence[Any]
+) -> Module:
+    """`resources` are what the functions capture."""
     root = tf.Module()
-    weights = _Weights({graph: None for _, graph in endpoints.values()})
-    traced: dict[Graph, Any] = {}
+    weights = _Weights({graph: None for _, graph in endpoints.values() if isinstance(graph, Graph)})
+    traced: dict[Traceable, Any] = {}
     signatures = {}
     for key, (interface, graph) in endpoints.items():
         if graph not in traced:
@@ -44,7 +68,9 @@ def build_module(
     root.serve = getattr(root, "serve", root.__call__)
     root.octet_weights = list(weights.variables.values())
     root.octet_resources = list(resources)
-    return root, signatures
+    interfaces = {key: interface for key, (interface, _) in endpoints.items()}
+    flat = {key: traced[graph] for key, (_, graph) in endpoints.items()}
+    return Module(root, signatures, interfaces, flat)
 
 
 class _Weights:
@@ -76,8 +102,10 @@ def _content(tensor: Tensor) -> Hashable:
     return tensor.dtype, tensor.shape, tensor.digest
 
 
-def _trace(graph: Graph, interface: Interface, weights: _Weights) -> Any:
+def _trace(graph: Traceable, interface: Interface, weights: _Weights) -> Any:
     def int8_model(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        if not isinstance(graph, Graph):
+            return graph(*inputs)
         outputs = execute.run(graph, inputs, known=weights.read)
         # A gradient through the float parts alone would be a wrong one.
         return [tf.stop_gradient(y) if y.dtype.is_floating else y for y in outputs]

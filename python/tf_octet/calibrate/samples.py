@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
+from tf_octet.frontend.spool import Spool
 from tf_octet.ir.graph import Array, Graph, Tensor
 
 Batch = Sequence[Array]
@@ -40,17 +41,17 @@ def spread(graph: Graph, batches: Sequence[Batch], samples: int) -> list[Batch]:
     ]
 
 
-def without(batches: Sequence[Batch], unwanted: Container[int]) -> list[Batch]:
+def without(batches: Sequence[Batch], unwanted: Container[int]) -> Sequence[Batch]:
     """Leaves out some samples. Their neighbours stand in, since a batch's size may be fixed."""
-    result: list[Batch] = []
-    for batch, numbers in zip(batches, numbered(batches), strict=True):
-        kept = [row for row, number in enumerate(numbers) if number not in unwanted]
-        if len(kept) == len(numbers):
-            result.append(batch)
-        elif kept:
-            rows = np.resize(kept, len(numbers))
-            result.append([a[rows] if a.shape[:1] == rows.shape else a for a in batch])
-    return result
+
+    def remaining() -> Iterator[Batch]:
+        for batch, numbers in zip(batches, numbered(batches), strict=True):
+            kept = [row for row, number in enumerate(numbers) if number not in unwanted]
+            if kept:
+                rows = np.resize(kept, len(numbers))
+                yield [a[rows] if a.shape[:1] == rows.shape else a for a in batch]
+
+    return Spool(remaining())
 
 
 def shown(batches: Sequence[Batch], task: str, progress: bool) -> Iterable[Batch]:

@@ -16,8 +16,10 @@ from tf_octet.cli.output import Result, table
 from tf_octet.evaluate.fidelity import Sqnr
 from tf_octet.frontend.data import batches
 from tf_octet.ir.graph import Array
+from tf_octet.model.runnable import drift_of
 
 _MAX_SAMPLES = 1000
+_MOST_LISTED = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,18 +73,21 @@ def run(args: argparse.Namespace) -> Result:
     differences = {
         name: _Difference(spec.dtype.is_floating) for name, spec in source.output_specs.items()
     }
+    drift = drift_of(quantized.loaded)
     with tqdm(desc="Comparing", unit=" samples", leave=False, disable=args.quiet or None) as bar:
         samples = 0
         for batch in batches(data, source.interface.specs, args.samples):
             results = source.predict(batch), quantized.predict(batch)
             for difference, exact, actual in zip(differences.values(), *results, strict=True):
                 difference.add(exact, actual)
+            if drift:
+                drift.add(batch)
             size = batch_size(batch)
             samples += size
             bar.update(size)
     outputs = {name: difference.figures() for name, difference in differences.items()}
     sizes = {"float_bytes": size_on_disk(args.float), "int8_bytes": size_on_disk(args.int8)}
-    figures = {"samples": samples, "outputs": outputs, **sizes}
+    figures = {"samples": samples, "outputs": outputs, "clipped": drift and drift.shares(), **sizes}
     return Result(_as_text(figures), figures)
 
 
@@ -108,6 +113,18 @@ def _as_text(figures: dict[str, Any]) -> str:
     ]
     return (
         f"{table(rows, ['Output', 'SQNR', 'Largest error', 'Agreement'], text_columns=1)}\n\n"
+        f"{_on_clipping(figures['clipped'])}"
         f"{figures['samples']} samples. Size: {figures['float_bytes'] / 1e6:.2f} MB in float, "
         f"{figures['int8_bytes'] / 1e6:.2f} MB in int8."
     )
+
+
+def _on_clipping(shares: dict[str, float] | None) -> str:
+    if not shares:
+        return ""
+    worst = sorted(filter(shares.get, shares), key=shares.__getitem__, reverse=True)
+    if not worst:
+        return "No value was clipped.\n\n"
+    rows = [[name, f"{shares[name]:.4%}"] for name in worst[:_MOST_LISTED]]
+    listed = table(rows, ["Tensor", "Clipped"], text_columns=1)
+    return f"{listed}\n\n{len(worst)} of {len(shares)} tensors had clipped values.\n\n"

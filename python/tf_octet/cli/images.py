@@ -1,20 +1,23 @@
 """Reads a folder of images as samples for a model's input."""
 
+import contextlib
 import dataclasses
 import glob
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import tensorflow as tf
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from tf_octet.cli.output import note
 from tf_octet.ir.graph import Array
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,11 +74,11 @@ class ImageReader:
         count, skipped = 0, []
         for file in files:
             try:
-                image = _decode(file, self._mode)
+                layers = _deep_colour(file) or [_decode(file, self._mode)]
             except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
                 skipped.append(file)
                 continue
-            yield self._to_sample(image)
+            yield self._to_sample(layers)
             if (count := count + 1) == limit:
                 break
         if not count:
@@ -83,13 +86,12 @@ class ImageReader:
         if skipped:
             note(f"skipped {len(skipped)} file(s) that are not readable images: {skipped[0]}, ...")
 
-    def _to_sample(self, image: Image.Image) -> Array:
-        size = (self._width or image.width, self._height or image.height)
-        image = image.resize(size) if self._stretch else ImageOps.fit(image, size)
-        pixels: Array = np.atleast_3d(np.asarray(image, np.float32))
-        if image.mode == "F":
-            pixels = np.repeat(pixels, len(self._mode), -1)
-            pixels[..., 3:] = 255  # Opaque.
+    def _to_sample(self, layers: list[Image.Image]) -> Array:
+        size = (self._width or layers[0].width, self._height or layers[0].height)
+        fit = Image.Image.resize if self._stretch else ImageOps.fit
+        pixels: Array = np.dstack([np.asarray(fit(each, size), np.float32) for each in layers])
+        if layers[0].mode == "F":
+            pixels = _with_channels(pixels, len(self._mode))
         if self._normalization.bgr:
             pixels = pixels[..., ::-1]
         mean, std = self._normalization.mean, self._normalization.std
@@ -105,3 +107,30 @@ def _decode(file: Path, mode: str) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Grey of over 8 bits keeps its values.
         return Image.fromarray(np.asarray(image, np.float32))
     return image.convert(mode)
+
+
+def _deep_colour(file: Path) -> list[Image.Image]:
+    """Each channel of a colour image of over 8 bits, which Pillow would cut to 8. Else empty."""
+    try:
+        pixels = imagecodecs.imread(file, codec=["png", "tiff"])
+    except ValueError:
+        return []
+    if pixels.itemsize == 1 or pixels.ndim != 3:
+        return []
+    planes = pixels if pixels.shape[-1] > max(_MODES) else np.moveaxis(pixels, -1, 0)
+    layers = [Image.fromarray(plane.astype(np.float32)) for plane in planes[: max(_MODES)]]
+    tag = ExifTags.Base.Orientation
+    with contextlib.suppress(OSError), Image.open(file, formats=_FORMATS) as opened:
+        for layer in layers:
+            layer.getexif()[tag] = opened.getexif().get(tag, 1)
+    return [ImageOps.exif_transpose(layer) for layer in layers]
+
+
+def _with_channels(pixels: Array, count: int) -> Array:
+    """Converts between grey and colour, with or without alpha, as Pillow does for 8 bits."""
+    colours = 3 if pixels.shape[-1] >= 3 else 1
+    colour, alpha = pixels[..., :colours], pixels[..., colours:]
+    if count == 1:
+        return colour if colours == 1 else (colour @ _LUMA)[..., None]
+    opaque = np.full_like(colour[..., :1], 255)
+    return np.dstack([colour] * (3 // colours) + [alpha, opaque])[..., :count]

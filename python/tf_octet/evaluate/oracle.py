@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.calibrate.samples import Batch
-from tf_octet.evaluate.fidelity import Sqnr, judged_tensors
-from tf_octet.frontend.original import Original
+from tf_octet.calibrate import samples
+from tf_octet.evaluate.fidelity import LIMIT_DB, Sqnr, judged_tensors
+from tf_octet.frontend.spool import Spool
 from tf_octet.ir import execute
-from tf_octet.ir.graph import Graph
+from tf_octet.ir.graph import Array, Graph
 from tf_octet.rewrite import simplify
 from tf_octet.rewrite.prepare import Prepared
 
-Run = Callable[..., Sequence[tf.Tensor]]
+Run = Callable[[samples.Batch], Sequence[tf.Tensor]]
 
 # A rewritten graph that is this close is right. It may also be this much worse than the graph that
 # it came from, which differs from a 16-bit original as well.
@@ -26,85 +26,79 @@ _LEAST_AGREEMENT = 0.9
 
 
 class Oracle:
-    """The original's outputs on a sequence of batches. Every run starts from the same state."""
+    """The original's outputs on a sequence of batches. Every run starts from the same state.
 
-    def __init__(self, original: Original, batches: Sequence[Batch]) -> None:
-        self.state, self.batches = original.state, batches
-        self._original = original
-        self._outputs: list[Sequence[tf.Tensor]] = []
+    Attributes:
+        failure: Why the original cannot run here, if so. The rewritten graph then stands in.
+    """
+
+    def __init__(
+        self, prepared: Prepared, batches: Sequence[samples.Batch], progress: bool = False
+    ) -> None:
+        self.state, self.batches, self._progress = prepared.original.state, batches, progress
         self.failure = ""
+        self._original: Run = functools.partial(prepared.run_parts, prepared.original)
         try:
-            self._outputs = self._run(lambda *batch: original(batch))
+            self.outputs = Spool(self.run(self._original))
         except tf.errors.OpError as error:  # Channels-first layers have no CPU kernel, for one.
             self.failure = type(error).__name__
+            self._original = functools.partial(execute.run, prepared.graph)
+            self.outputs = Spool(self.run(self._original))
+
+    def run(self, run: Run) -> Iterator[list[Array]]:
+        self.state.reset()
+        for batch in samples.shown(self.batches, "Comparing", self._progress):
+            yield [np.asarray(y if y.dtype.is_numpy_compatible else ()) for y in run(batch)]
 
     @functools.cached_property
     def is_random(self) -> bool:
         """Whether the original gives other results from the same state and inputs."""
-        if self.failure:
-            return False
-        again = self._run(lambda *batch: self._original(batch))
         return any(
-            (_sqnr([a], [b]) < _EQUAL_DB if a.dtype.is_floating else _agreement(a, b) < 1)
-            for first, second in zip(self._outputs, again, strict=True)
-            for a, b in zip(first, second, strict=True)
-            if a.dtype.is_floating or a.dtype.is_integer
+            found.sqnr.db < _EQUAL_DB or found.agreement < 1
+            for found in compare(self.outputs, self.run(self._original))
         )
-
-    def judge(self, graph: Graph) -> Callable[[Run], list[float]]:
-        """Scores a function from a batch to `judged_tensors(graph)`, by the SQNR of each."""
-        tensors = judged_tensors(graph)
-        places = {} if self.failure else {tensor: i for i, tensor in enumerate(graph.outputs)}
-        # The original does not show its inner tensors, so the checked graph supplies those.
-        inner = [tensor for tensor in tensors if tensor not in places]
-        values = self._run(lambda *batch: execute.run(graph, batch, inner) if inner else [])
-        expected = [
-            [self._outputs[b][places[t]] if t in places else row[inner.index(t)] for t in tensors]
-            for b, row in enumerate(values)
-        ]
-
-        def score(run: Run) -> list[float]:
-            columns = zip(
-                zip(*expected, strict=True), zip(*self._run(run), strict=True), strict=True
-            )
-            return [_sqnr(*column) for column in columns]
-
-        return score
 
     def closeness(self, graph: Graph) -> float:
         """The worst SQNR of a float graph's outputs. A discrete one is either right or 0 dB."""
-        judged, scores = judged_tensors(graph), [Sqnr().db]
-        results = self._run(lambda *batch: execute.run(graph, batch))
-        for i, tensor in enumerate(graph.outputs):
-            exact, actual = ([row[i] for row in rows] for rows in (self._outputs, results))
-            if tensor in judged:
-                scores.append(_sqnr(exact, actual))
-            elif tensor.dtype.is_integer or tensor.dtype.is_bool or tensor.dtype == tf.string:
-                agreement = np.mean(list(map(_agreement, exact, actual)))
-                scores.append(Sqnr().db if agreement >= _LEAST_AGREEMENT else 0.0)
-        return min(scores)
-
-    def _run(self, run: Run) -> list[Sequence[tf.Tensor]]:
-        self.state.reset()
-        return [run(*batch) for batch in self.batches]
+        judged = judged_tensors(graph)
+        found = compare(self.outputs, self.run(functools.partial(execute.run, graph)))
+        scores = [each.sqnr.db for t, each in zip(graph.outputs, found, strict=True) if t in judged]
+        return min([LIMIT_DB, *scores, *(0.0 for f in found if f.agreement < _LEAST_AGREEMENT)])
 
 
-def _sqnr(exact: Sequence[tf.Tensor], actual: Sequence[tf.Tensor]) -> float:
-    ratio = Sqnr()
-    for pair in zip(exact, actual, strict=True):
-        ratio.add(*pair)
-    return ratio.db
+class Difference:
+    """How one output differs from the exact one. Floats have an SQNR, and the rest an agreement."""
+
+    def __init__(self) -> None:
+        self.sqnr = Sqnr()
+        self._equal = self._count = 0
+
+    def add(self, exact: Array, actual: Array) -> None:
+        if exact.dtype.kind == "c":
+            exact, actual = (np.stack([y.real, y.imag]) for y in (exact, actual))
+        if exact.dtype.kind in "fV":  # NumPy knows bfloat16 as "V".
+            self.sqnr.add(exact, actual)
+        else:
+            self._count += max(exact.size, actual.size)
+            self._equal += int(np.sum(exact == actual)) if exact.shape == actual.shape else 0
+
+    @property
+    def agreement(self) -> float:
+        return self._equal / self._count if self._count else 1.0
 
 
-def _agreement(exact: tf.Tensor, actual: tf.Tensor) -> float:
-    if exact.shape != actual.shape:
-        return 0.0
-    same = np.asarray(exact == actual)
-    return float(same.mean()) if same.size else 1.0
+def compare(exact: Iterable[list[Array]], actual: Iterable[list[Array]]) -> list[Difference]:
+    """Takes the outputs of each batch, and gives a difference for each output."""
+    found: list[Difference] = []
+    for wanted, got in zip(exact, actual, strict=True):
+        found = found or [Difference() for _ in wanted]
+        for difference, *pair in zip(found, wanted, got, strict=True):
+            difference.add(*pair)
+    return found
 
 
 def check_rewrites(prepared: Prepared, oracle: Oracle) -> tuple[Prepared, list[str]]:
-    """Leaves out the pass that changed the model's function, if one did. Also returns notes."""
+    """Leaves out the passes that changed the model's function, if any did. Also returns notes."""
     if oracle.failure:
         note = f"The float model cannot run here ({oracle.failure}), so errors are measured"
         return prepared, [f"{note} against its rewritten form."]
@@ -121,12 +115,24 @@ def check_rewrites(prepared: Prepared, oracle: Oracle) -> tuple[Prepared, list[s
         least = _EQUAL_DB
     if found >= least:
         return prepared, []
-    for name in simplify.names():
-        other = prepared.without(name)
+    wrong = _wrong_passes(prepared, oracle, least)
+    if not wrong:
+        return prepared, [
+            f"Before any rounding, the rewritten model's SQNR is only {found:.1f} dB."
+        ]
+    notes = [f"The rewrite {name} changed the results, and was left out." for name in wrong]
+    return prepared.without(wrong), notes
+
+
+def _wrong_passes(prepared: Prepared, oracle: Oracle, least: float) -> list[str]:
+    """Adds the passes one by one, and leaves out each with which the results change."""
+    names = simplify.names()
+    wrong: list[str] = []
+    for index, name in enumerate(names):
+        graph = simplify.simplify(prepared.imported, [*wrong, *names[index + 1 :]])
         try:
-            mended = oracle.closeness(other.graph) >= least
-        except tf.errors.OpError:  # The graph needs this pass to run at all.
+            if oracle.closeness(graph) < least:
+                wrong.append(name)
+        except tf.errors.OpError:  # The graph needs a later pass to run at all.
             continue
-        if mended:
-            return other, [f"The rewrite {name} changed the results, and was left out."]
-    return prepared, [f"Before any rounding, the rewritten model's SQNR is only {found:.1f} dB."]
+    return wrong

@@ -54,8 +54,8 @@ class OwnError:
 class OwnErrors:
     """Gathers the error of every int8 node that computes, as opposed to moving codes."""
 
-    def __init__(self, plan: Plan, nodes: list[Node]) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, nodes: list[Node], batches: int) -> None:
+        self._plan, self._batches = plan, batches
         self.by_node: dict[Node, OwnError] = {
             node: OwnError()
             for node in nodes
@@ -79,6 +79,11 @@ class OwnErrors:
         """Each node's part of the output error."""
         total = sum(own.cost for own in self.by_node.values()) or 1.0
         return {node: own.cost / total for node, own in self.by_node.items()}
+
+    @property
+    def predicted_db(self) -> float:
+        """The SQNR that the nodes' errors add up to. On each batch the outputs count as 1."""
+        return Sqnr(self._batches, sum(own.cost for own in self.by_node.values())).db
 
     def _alone(self, node: Operator, inputs: list[tf.Tensor], own: OwnError) -> tf.Tensor:
         plan, coding = self._plan, self._plan.placement.int8[node]

@@ -1,13 +1,16 @@
 """Turns the many forms of calibration data into small batches that fit a model's inputs."""
 
 import itertools
+import numbers
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from tf_octet.ir.graph import Array
+
+K = TypeVar("K")
 
 # Calibration keeps every activation of a batch, so large samples travel in smaller groups.
 _MAX_BATCH = 8
@@ -37,6 +40,26 @@ def batches(data: Any, specs: Any, limit: int | None) -> Iterator[list[Array]]:
     samples = itertools.islice(_samples(data, specs, layout), limit)
     for _, similar in itertools.groupby(samples, key=layout.group_key):
         yield from layout.stack(similar)
+
+
+def first_fit(
+    data: Any, candidates: Mapping[K, Any], limit: int | None
+) -> tuple[K, Iterator[list[Array]]]:
+    """Finds the first of several input structures that `data` fits, and gives its `batches`."""
+    errors = []
+    for key, specs in candidates.items():
+        attempt, data = itertools.tee(data) if isinstance(data, Iterator) else (data, data)
+        stream = batches(attempt, specs, limit)
+        try:
+            return key, itertools.chain([next(stream)], stream)
+        except ValueError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def check_limit(max_samples: Any) -> None:
+    if not isinstance(max_samples, numbers.Integral) or max_samples < 1:
+        raise ValueError(f"max_samples must be a positive integer, not {max_samples!r}.")
 
 
 def peek(data: Any) -> tuple[Any, Any]:

@@ -8,8 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from tf_octet import _tf_private
+from tf_octet.ir import execute
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Node, Tensor, as_array
+from tf_octet.ir.importer import import_function
 from tf_octet.ir.stock import Stock, is_op
 
 _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
@@ -51,13 +53,19 @@ def freeze(graphs: Sequence[Graph]) -> tuple[list[Graph], list[Any]]:
     return frozen, _adopt(list(live))
 
 
-def unshared(content: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+def _unshared(content: Sequence[tf.Tensor]) -> list[tf.Tensor]:
     """A dense table exports and imports its own buffers, and then writes to them."""
     return [tf.raw_ops.DeepCopy(x=part) for part in content]
 
 
+def export_table(handle: tf.Tensor, keys: tf.DType, values: tf.DType) -> list[tf.Tensor]:
+    return _unshared(
+        tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
+    )
+
+
 def fill_table(handle: tf.Tensor, content: Sequence[tf.Tensor]) -> None:
-    keys, values = unshared(content)
+    keys, values = _unshared(content)
     tf.raw_ops.LookupTableImportV2(table_handle=handle, keys=keys, values=values)
 
 
@@ -69,10 +77,28 @@ def _adopt(captures: list[Tensor]) -> list[Any]:
         if isinstance(owner, tf.Variable):
             owner = _tf_private.plain_variable(owner.read_value(), shape=owner.shape)
             tensor.capture = owner.handle
-        elif isinstance(owner, MUTABLE_TABLES):
-            content, owner = owner.export(), _tf_private.empty_like(owner)
-            tensor.capture = owner.resource_handle
+        elif (table := _empty_table_like(owner)) is not None:
+            content = export_table(tensor.capture, table.key_dtype, table.value_dtype)
+            owner, tensor.capture = table, table.resource_handle
             fill_table(tensor.capture, content)
         if owner is not None:
             resources.append(owner)
     return resources
+
+
+def _empty_table_like(owner: Any) -> Any:
+    """None unless `owner` is a mutable table. A loaded one is known only by the op that made it."""
+    if isinstance(owner, MUTABLE_TABLES):
+        return _tf_private.empty_like(owner)
+    creator = _tf_private.restored_creator(owner)
+    node = import_function(creator, {}).nodes[-1] if creator is not None else None
+    if not isinstance(node, Stock) or "Mutable" not in node.op:
+        return None
+    # The ops that read a table bring their own default value.
+    default = tf.zeros(node.attr("value_shape", []), node.attr("value_dtype"))
+    settings = node.attr("key_dtype"), default.dtype, default
+    if "Dense" in node.op:  # Its inputs are the keys that mark empty and deleted buckets.
+        return tf.lookup.experimental.DenseHashTable(
+            *settings, *map(execute.known_value, node.inputs)
+        )
+    return tf.lookup.experimental.MutableHashTable(*settings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -34,3 +35,12 @@ def name_after_layers(
 
 def _unnumbered(scope: str) -> str:
     return re.sub(r"_\d+$", "", scope)
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """Numbers the repeats, as of a layer that is called twice."""
+    taken: dict[str, None] = {}
+    for name in names:
+        numbered = (f"{name} ({copy})" for copy in itertools.count(2))
+        taken[next(n for n in itertools.chain([name], numbered) if n not in taken)] = None
+    return list(taken)

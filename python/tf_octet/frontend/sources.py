@@ -55,7 +55,7 @@ def open_source(model: Any, data: Any) -> tuple[Source, Any]:
     if _tf_private.is_layer(model):
         return _open_keras(model, data)
     if isinstance(model, _Concrete):
-        return Source(model, {CALL: _from_concrete(model)}), data
+        return Source(model, {CALL: from_concrete(model)}), data
     endpoints = {CALL: _from_function(model)} if isinstance(model, _Function) else _listed(model)
     declared = {key: endpoint for key, endpoint in endpoints.items() if endpoint}
     call = declared.get(CALL) or (None if callable(model) else _default(declared))
@@ -87,7 +87,7 @@ def _listed(module: Any) -> dict[Key, Endpoint | None]:
         if public and isinstance(inspect.getattr_static(module, name, None), _Function):
             endpoints[Key(name)] = _from_function(getattr(module, name))
     for name, function in getattr(module, "signatures", {}).items():
-        endpoints[Key(name, is_signature=True)] = _from_concrete(function)
+        endpoints[Key(name, is_signature=True)] = from_concrete(function)
     return endpoints
 
 
@@ -100,10 +100,10 @@ def _default(endpoints: dict[Key, Endpoint]) -> Endpoint | None:
 def _from_function(function: Any) -> Endpoint | None:
     """None for a function that declares no inputs. A loaded one declares those of its traces."""
     if function.input_signature is not None and not hasattr(function, "concrete_functions"):
-        return _from_concrete(function.get_concrete_function())
+        return from_concrete(function.get_concrete_function())
     for trace in getattr(function, "concrete_functions", ()):
         if _arguments(trace).get("training") is not True:
-            return _from_concrete(trace)
+            return from_concrete(trace)
     return None
 
 
@@ -113,7 +113,7 @@ def _arguments(function: Any) -> dict[str, Any]:
     return dict(zip(function.function_type.parameters, args, strict=False)) | kwargs
 
 
-def _from_concrete(function: Any) -> Endpoint:
+def from_concrete(function: Any) -> Endpoint:
     arguments = _arguments(function)
     positional = len(function.structured_input_signature[0])
     parameters = {

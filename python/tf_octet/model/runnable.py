@@ -14,7 +14,10 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tf_octet import _tf_private
+from tf_octet.evaluate.drift import Drift
+from tf_octet.frontend.data import check_limit, first_fit
 from tf_octet.frontend.interface import Interface
+from tf_octet.frontend.sources import Endpoint, from_concrete
 from tf_octet.model import borrowing, folder, gradient
 from tf_octet.report import Report
 
@@ -76,6 +79,32 @@ class Runnable(tf.Module):
             else gradient.refusing(parts.call, inputs)
         )
 
+    def check(self, data: Any, *, max_samples: int = 1000) -> dict[str, float]:
+        """Gives each tensor's share of clipped values on `data`, from 0 to 1.
+
+        Shares far above those on the calibration data mean that the calibration no longer fits.
+        The tensors are in running order, under the names of the inputs and layers that they come
+        from. One with per-row scales never clips, and is not listed. No state is changed.
+
+        Args:
+            data: In any form that `quantize` takes. It must fit `q(...)` or a signature.
+            max_samples: Reading stops after this many samples.
+
+        Raises:
+            ValueError: The data is empty or does not fit, or the model is a portable one.
+        """
+        check_limit(max_samples)
+        functions = [self._parts.call.function, *self.signatures.values()]
+        endpoints = [from_concrete(function) for function in functions]
+        candidates = {i: e.interface.specs for i, e in enumerate(endpoints) if e.interface.specs}
+        index, batches = first_fit(data, candidates, max_samples)
+        drift = drift_of(self, endpoints[index])
+        if drift is None:
+            raise ValueError("A portable model cannot be checked. Use one saved with the ops.")
+        for batch in batches:
+            drift.add(batch)
+        return drift.shares()
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles and copies the model as the files of its saved folder."""
         with tempfile.TemporaryDirectory(prefix="tf_octet-") as scratch:
@@ -108,6 +137,13 @@ def interface_of(model: Runnable) -> Interface:
     parts = model._parts
     outputs = tf.nest.map_structure(_as_spec, parts.call.function.structured_outputs)
     return Interface(parts.interface.parameters, outputs)
+
+
+def drift_of(model: Runnable, endpoint: Endpoint | None = None) -> Drift | None:
+    """Counts for one function of the model, by default `model(...)`. None for a portable model."""
+    endpoint = endpoint or from_concrete(model._parts.call.function)
+    drift = Drift(endpoint, (row.name for row in model.report.rows))
+    return None if drift.is_portable and model.report.int8_fraction else drift
 
 
 def _as_spec(value: Any) -> Any:

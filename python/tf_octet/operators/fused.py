@@ -124,6 +124,8 @@ def _make_epilogue(
     activation = node.activation
     inverse = 1 / output.scale.astype(np.float64)
     early, late = (inverse, 1) if activation.name == "none" else (1, inverse)
+    if {activation.low, activation.high} - {-np.inf, 0, np.inf}:
+        late = inverse  # Even where the op ignores it, it tells `q.check` a clamp from clipping.
     return Epilogue(
         scale=vector(scale * early),
         bias=vector(bias * early),

@@ -50,6 +50,20 @@ class Goal(NamedTuple):
     score: Callable[[Plan], float]
 
 
+class Blame(NamedTuple):
+    """Where a plan's error comes from.
+
+    Attributes:
+        shares: Each int8 node's part of the error.
+        work: Each layer's part of the multiply-adds.
+        predicted_db: The SQNR that the nodes' errors add up to, to first order.
+    """
+
+    shares: dict[Node, float]
+    work: dict[Node, float]
+    predicted_db: float
+
+
 class Outcome(NamedTuple):
     """A plan that holds the budget.
 
@@ -63,16 +77,8 @@ class Outcome(NamedTuple):
     moved: float
 
 
-def meet(
-    goals: Sequence[Goal],
-    planner: Planner,
-    work: dict[Node, float],
-    blame: Callable[[Plan], dict[Node, float]],
-) -> Outcome:
-    """Raises `ValueError` if the goals leave no layer in int8.
-
-    `work` has each node's share of the multiply-adds, and `blame` gives that of a plan's error.
-    """
+def meet(goals: Sequence[Goal], planner: Planner, blame: Callable[[Plan], Blame]) -> Outcome:
+    """Raises `ValueError` if the goals leave no layer in int8."""
 
     @functools.cache
     def plan_with(kept: frozenset[Node]) -> Plan:
@@ -86,7 +92,8 @@ def meet(
         return all(score(goal, frozenset(kept)) >= goal.least for goal in goals)
 
     first = plan_with(frozenset())
-    kept = frozenset([] if holds([]) else _fewest(_ranked(blame(first), work), holds))
+    shares, work, _ = blame(first)
+    kept = frozenset([] if holds([]) else _fewest(_ranked(shares, work), holds))
     plan = plan_with(kept)
     if not holds(list(kept)) or (first.weights and not plan.weights):
         wanted = " and ".join(f"{goal.name} >= {goal.least:.6g}" for goal in goals)

@@ -6,14 +6,14 @@ import collections
 import glob
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tf_octet.evaluate.fidelity import LIMIT_DB
 from tf_octet.evaluate.own_errors import OwnError
 from tf_octet.ir.graph import Array, Node
-from tf_octet.ir.plan import Placement
 from tf_octet.operators import MatMul
+from tf_octet.plan import mend
 from tf_octet.plan.budget import Outcome
 from tf_octet.report.rows import Contents, Row
 
@@ -34,8 +34,13 @@ class QuantizationWarning(UserWarning):
     """The int8 model is probably useless."""
 
 
-def on_result(report: Contents) -> str | None:
-    """The text of a `QuantizationWarning`, if the report calls for one."""
+def on_result(report: Contents, on_data: Sequence[str]) -> str | None:
+    """The text of a `QuantizationWarning`, if the report calls for one. It repeats `on_data`."""
+    if not report.int8_fraction and any(row.reason == mend.REASON for row in report.layers):
+        return (
+            "No layer could stay in int8 without ruining the outputs, so the result is no faster "
+            "than the float model. Check that the data is prepared as in production."
+        )
     if report.sqnr is None or report.sqnr >= _USELESS_DB:
         return None
     lost = report.sqnr <= -LIMIT_DB
@@ -45,22 +50,25 @@ def on_result(report: Contents) -> str | None:
         else f"has an SQNR of only {report.sqnr:.1f} dB"
     )
     worst = "".join(f" The worst layer is {row.name!r}. {row.advice}" for row in report.worst[:1])
+    causes = "".join(f" {note}" for note in on_data)
     return (
-        f"An output of the int8 model {state}.{worst} Check that the data is prepared as in "
-        "production, or pass min_sqnr=30 to return layers to float until that holds."
+        f"An output of the int8 model {state}.{worst}{causes} Check that the data is prepared as "
+        "in production, or pass min_sqnr=30 to return layers to float until that holds."
     )
 
 
-def on_constant_inputs(specs: Sequence[Any], batches: Sequence[Sequence[Array]]) -> list[str]:
-    notes = []
-    for spec, arrays in zip(specs, zip(*batches, strict=True), strict=True):
-        filled = [array for array in arrays if array.size] if spec.dtype.is_floating else []
-        if filled and all((array == filled[0].flat[0]).all() for array in filled):
-            notes.append(
-                f"Input {spec.name!r} was {float(filled[0].flat[0]):g} throughout calibration, so "
-                "other values may be clipped. If it varies in use, give data in which it does."
-            )
-    return notes
+def on_constant_inputs(specs: Sequence[Any], batches: Iterable[Sequence[Array]]) -> list[str]:
+    extremes: list[set[float]] = [set() for _ in specs]
+    for batch in batches:
+        for spec, array, seen in zip(specs, batch, extremes, strict=True):
+            if spec.dtype.is_floating and len(seen) < 2:
+                seen.update((float(array.min()), float(array.max())))
+    return [
+        f"Input {spec.name!r} was {min(seen):g} throughout calibration, so other values may be "
+        "clipped. If it varies in use, give data in which it does."
+        for spec, seen in zip(specs, extremes, strict=True)
+        if len(seen) == 1
+    ]
 
 
 def for_row(row: Row, node: Node, own: OwnError, all_multiply_adds: int) -> str:
@@ -93,12 +101,12 @@ def on_budget(outcome: Outcome, int8_fraction: float) -> str:
     )
 
 
-def on_float_ops(nodes: Iterable[Node], placement: Placement) -> list[str]:
+def on_float_ops(reasons: Mapping[Node, str]) -> list[str]:
     """Counts the float ops that have no row, leaving out arithmetic on shapes."""
     kinds = collections.Counter(
-        (node.kind, placement.reasons[node])
-        for node in nodes
-        if node not in placement.int8 and any(t.dtype.is_floating for t in node.outputs)
+        (node.kind, reason)
+        for node, reason in reasons.items()
+        if any(t.dtype.is_floating for t in node.outputs)
     )
     notes = [
         f"{kind} stays float in {_places(count)}: {reason}."

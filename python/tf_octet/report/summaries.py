@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 import tensorflow as tf
 
+from tf_octet.frontend import naming
 from tf_octet.ops import Ops
 from tf_octet.report.rows import Contents, Row
 
@@ -18,7 +19,8 @@ _SCALARS = ("low", "high", "own_sqnr", "accumulated_sqnr", "error_share", "clipp
 def write(report: Contents, logdir: str, step: int) -> None:
     totals = _scalars("model", report, ("sqnr", "int8_fraction"))
     parts = [Summary(value=totals)]
-    for prefix, row in zip(_prefixes(report.rows), report.rows, strict=True):
+    prefixes = naming.distinct(f"layers/{row.name}" for row in report.rows)
+    for prefix, row in zip(prefixes, report.rows, strict=True):
         parts.append(Summary(value=_scalars(prefix, row, _SCALARS) + _histogram(prefix, row)))
     serialized = [tf.constant(part.SerializeToString()) for part in parts]
     merged = Ops.create().summary.merge_summary(serialized).summary
@@ -26,18 +28,6 @@ def write(report: Contents, logdir: str, step: int) -> None:
     with writer.as_default(), tf.summary.record_if(True):
         tf.summary.experimental.write_raw_pb(merged, step=step)
     writer.close()
-
-
-def _prefixes(rows: Iterable[Row]) -> list[str]:
-    """Tags must differ, but a layer that is called twice has two rows with one name."""
-    taken: dict[str, None] = {}
-    for row in rows:
-        prefix, copy = f"layers/{row.name}", 1
-        while prefix in taken:
-            copy += 1
-            prefix = f"layers/{row.name} ({copy})"
-        taken[prefix] = None
-    return list(taken)
 
 
 def _scalars(prefix: str, source: object, names: Iterable[str]) -> list[tf.compat.v1.Summary.Value]:

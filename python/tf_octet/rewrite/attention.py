@@ -11,6 +11,7 @@ from tf_octet.ir.graph import Graph, Tensor
 from tf_octet.ir.stock import Stock
 from tf_octet.operators import Attention
 from tf_octet.rewrite.attention_pattern import (
+    ABSORBING,
     SUMMED,
     Axes,
     Finder,
@@ -18,11 +19,10 @@ from tf_octet.rewrite.attention_pattern import (
     Pattern,
     Term,
     View,
+    all_absorb,
     shared_tensors,
 )
 
-# Added to a score, it leaves no trace of it, so a row that is all masked stays uniform.
-_ABSORBING = -1e30
 # Labels the axis of heads in the bias of a model that has none.
 _ONE_HEAD = "!"
 
@@ -100,7 +100,8 @@ def _bias(terms: list[Term], values: tuple[tf.Tensor, ...], axes: Axes) -> tf.Te
         x = _aligned(value, term.view.labels, wanted)
         if isinstance(term, Mask):
             # For a row that is all -inf, the op gives zeros.
-            fill = -np.inf if term.zeroes else _ABSORBING * (1 + fills.index(term.fill))
+            fill = -np.inf if term.zeroes else ABSORBING * (1 + fills.index(term.fill))
+            fill = term.fill if all_absorb(terms) else fill
             kept = 0.0 if bias is None else bias
             bias = tf.where(x, kept, fill) if term.keeps else tf.where(x, fill, kept)
         else:

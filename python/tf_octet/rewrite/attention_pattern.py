@@ -9,13 +9,13 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.ir import products
+from tf_octet.ir import bounds, products
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Graph, Tensor
 from tf_octet.ir.stock import Stock
@@ -26,6 +26,8 @@ _LARGEST_FILL = -1e4
 # A score that is lower than another by this much gets no weight in float32.
 _DECISIVE = 104
 _MOST_TERMS = 12
+# Added to a score, this leaves no trace of it, so adding it is the same as replacing the score.
+ABSORBING = -1e30
 
 
 class View(NamedTuple):
@@ -108,6 +110,12 @@ class _Scores(NamedTuple):
         return list(map(View, self.product.inputs, labels))
 
 
+def all_absorb(terms: Sequence[Term]) -> bool:
+    """Whether the masks can be added with their own fills, like any bias."""
+    masks = (term for term in terms if isinstance(term, Mask))
+    return all(mask.fill <= ABSORBING and not mask.zeroes for mask in masks)
+
+
 def shared_tensors(graph: Graph) -> set[Tensor]:
     """Those whose elements are needed twice, so that fusing their producers would save nothing."""
     reads = Counter(t for node in graph.nodes if node.kind != "Shape" for t in node.inputs)
@@ -161,12 +169,26 @@ class Finder:
         near = any(b - a < _DECISIVE for a, b in itertools.pairwise(fills))
         if near or not all(fill <= _LARGEST_FILL for fill in fills):
             return None
-        if kept is None:
-            return scores
-        last = scores.terms[-1] if scores.terms else None
-        if not (isinstance(last, Mask) and last.keeps and last.view == kept):
-            return None
-        return scores._replace(terms=(*scores.terms[:-1], last._replace(zeroes=True)))
+        if kept is not None:
+            last = scores.terms[-1] if scores.terms else None
+            if not (isinstance(last, Mask) and last.keeps and last.view == kept):
+                return None
+            scores = scores._replace(terms=(*scores.terms[:-1], last._replace(zeroes=True)))
+        return scores if all_absorb(scores.terms) or self._masks_prevail(scores.terms) else None
+
+    def _masks_prevail(self, terms: tuple[Term, ...]) -> bool:
+        """Whether no addend can sink a kept score to a mask's level, or tell masked ones apart."""
+        sizes = [
+            abs(t.factor) * bounds.magnitude(t.view.tensor, self.editor)
+            if isinstance(t, Addend)
+            else 0.0
+            for t in terms
+        ]
+        return all(
+            sum(sizes) < min(-term.fill, -ABSORBING) / 2 and sum(sizes[i:]) <= -term.fill * 2**-25
+            for i, term in enumerate(terms)
+            if isinstance(term, Mask)
+        )
 
     def _scores(self, view: View, terms_left: int = _MOST_TERMS) -> _Scores | None:
         """Explains `view` as a product with factors and terms."""

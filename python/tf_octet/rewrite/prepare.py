@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_octet.frontend import graph_size, naming
-from tf_octet.frontend.data import batches as read_batches
+from tf_octet.frontend.data import first_fit
 from tf_octet.frontend.freeze import freeze
 from tf_octet.frontend.interface import Interface, Key
 from tf_octet.frontend.keep_float import mark_float
 from tf_octet.frontend.original import Original, State
 from tf_octet.frontend.sources import Source, open_source
+from tf_octet.frontend.spool import Spool
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Array, Graph, Tensor
 from tf_octet.ir.importer import import_function
@@ -25,7 +25,7 @@ from tf_octet.rewrite.fold import fold
 from tf_octet.rewrite.simplify import simplify
 from tf_octet.rewrite.widen import widen
 
-# The samples are kept, because the data may be readable only once and is needed several times.
+# The samples are kept in a file, since the data may be readable once and is needed several times.
 MAX_DATA_BYTES = 2**30
 # Float attention holds all its scores at once, several times over.
 _MAX_SCORES = 2**24
@@ -42,14 +42,14 @@ class Prepared:
         parts: For those in `graph`, where they lie.
         others: The simplified graphs of the rest.
         resources: The variables, tables and assets that the graphs capture.
-        original: The source's functions of `parts`, whose outputs are those of `graph`.
+        original: The source's own functions.
         imported: `graph` before it was simplified.
         imported_others: The same for `others`.
         source: The float model, which the captured tables need alive.
     """
 
     graph: Graph
-    batches: list[list[Array]]
+    batches: Spool
     interfaces: dict[Key, Interface]
     parts: dict[Key, joining.Part]
     others: dict[Key, Graph]
@@ -64,10 +64,15 @@ class Prepared:
         """Those of `graph.inputs`."""
         return self.interfaces[next(iter(self.parts))].flat_specs
 
-    def without(self, name: str) -> Prepared:
-        """The same with one pass of `simplify` left out."""
-        graph = simplify(self.imported, name)
-        others = {key: simplify(other, name) for key, other in self.imported_others.items()}
+    def run_parts(self, call: Callable[[Key, list[Any]], Any], batch: Sequence[Array]) -> list[Any]:
+        """The outputs of `graph`, from a `call` of its functions by key on flat inputs."""
+        keys = joining.distinct(self.parts)
+        return [y for key in keys for y in call(key, [batch[i] for i in self.parts[key].inputs])]
+
+    def without(self, names: Sequence[str]) -> Prepared:
+        """The same with some passes of `simplify` left out."""
+        graph = simplify(self.imported, names)
+        others = {key: simplify(other, names) for key, other in self.imported_others.items()}
         return dataclasses.replace(self, graph=graph, others=others)
 
 
@@ -92,9 +97,6 @@ def prepare(
         else:
             others[key] = other
     simplified = simplify(graph)
-    functions = [
-        (source.endpoints[key].function, parts[key].inputs) for key in joining.distinct(parts)
-    ]
     return Prepared(
         graph=simplified,
         batches=_cut_for_attention(simplified, batches),
@@ -102,14 +104,14 @@ def prepare(
         parts=parts,
         others={key: simplify(other) for key, other in others.items()},
         resources=resources,
-        original=Original(functions, captured, state),
+        original=Original(source.endpoints, captured, state),
         imported=graph,
         imported_others=others,
         source=source,
     )
 
 
-def _cut_for_attention(graph: Graph, batches: list[list[Array]]) -> list[list[Array]]:
+def _cut_for_attention(graph: Graph, batches: Spool) -> Spool:
     """Splits batches of long sequences, where the graph's batch size is free."""
     free = all(tensor.shape and tensor.shape[0] is None for tensor in graph.inputs)
     if not (batches and free and any(isinstance(node, Attention) for node in graph.nodes)):
@@ -124,12 +126,13 @@ def _cut_for_attention(graph: Graph, batches: list[list[Array]]) -> list[list[Ar
         for node, inputs, _ in execute.walk(graph, [array[:1] for array in longest])
         if isinstance(node, Attention)
     )
-    result = []
-    for batch in batches:
+
+    def pieces(batch: list[Array]) -> Iterator[list[Array]]:
         count = max(1, _MAX_SCORES * length(longest) // max(1, scores * length(batch)))
-        starts = range(0, len(batch[0]), count)
-        result += [[array[start : start + count] for array in batch] for start in starts]
-    return result
+        for start in range(0, len(batch[0]), count):
+            yield [array[start : start + count] for array in batch]
+
+    return Spool(piece for batch in batches for piece in pieces(batch))
 
 
 def _import(
@@ -155,30 +158,24 @@ def _import(
 
 def _read_data(
     data: Any, samples: int | None, graphs: dict[Key, Graph], interfaces: dict[Key, Interface]
-) -> tuple[Key, list[list[Array]]]:
+) -> tuple[Key, Spool]:
     """Finds the function with the most weights that the data fits, and reads the data for it."""
-    errors = []
-    for key in sorted(graphs, key=lambda key: -_weight_count(graphs[key])):
-        if not interfaces[key].flat_specs:
-            continue
-        if data is None:
-            return key, []
-        attempt, data = itertools.tee(data) if isinstance(data, Iterator) else (data, data)
-        stream = read_batches(attempt, interfaces[key].specs, samples)
-        try:
-            batches = [next(stream)]
-        except ValueError as error:
-            errors.append(error)
-            continue
-        del data  # A copy that is never read would hold on to every item.
+    keys = sorted(graphs, key=lambda key: -_weight_count(graphs[key]))
+    candidates = {key: interfaces[key].specs for key in keys if interfaces[key].flat_specs}
+    if not candidates:
+        raise ValueError("The model takes no inputs.")
+    if data is None:
+        return next(iter(candidates)), Spool()
+    key, stream = first_fit(data, candidates, samples)
+
+    def within_limit() -> Iterator[list[Array]]:
         size = 0
         for batch in stream:
-            size += sum(array.nbytes for array in batches[-1])
-            if size >= MAX_DATA_BYTES:
-                break
-            batches.append(batch)
-        return key, batches
-    raise errors[0] if errors else ValueError("The model takes no inputs.")
+            yield batch
+            if (size := size + sum(array.nbytes for array in batch)) >= MAX_DATA_BYTES:
+                return
+
+    return key, Spool(within_limit())
 
 
 def _weight_count(graph: Graph) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from tf_octet.ir.graph import Graph
 from tf_octet.operators import PATTERNS
 from tf_octet.operators.movement import recognize_moves
@@ -31,15 +33,15 @@ def names() -> list[str]:
     return list(dict.fromkeys(each.__name__ for each in _PASSES))
 
 
-def simplify(graph: Graph, without: str = "") -> Graph:
+def simplify(graph: Graph, without: Container[str] = ()) -> Graph:
     """Turns a frozen, widened and folded graph into typed, fused nodes where int8 has a form.
 
-    `without` names a pass to leave out.
+    `without` names passes to leave out.
     """
 
     def run_passes(graph: Graph) -> Graph:
         for run_pass in _PASSES:
-            graph = graph if run_pass.__name__ == without else run_pass(graph)
+            graph = graph if run_pass.__name__ in without else run_pass(graph)
         return graph
 
     return graph.everywhere(run_passes)

@@ -5,8 +5,8 @@
 
 #include <cstdint>
 
+#include "tf_ops/core/base/operation.h"
 #include "tf_ops/core/base/row_math.h"
-#include "tf_ops/core/base/types.h"
 
 namespace octet {
 
@@ -191,9 +191,6 @@ struct AttentionArgs {
   float* out;
 };
 
-struct ConvMethod;
-struct ConvOp;
-
 // The ways to convolve that a family adds to those of conv/methods.cc.
 struct OwnMethods {
   const ConvMethod* rows = nullptr;
@@ -218,12 +215,11 @@ struct Family {
   void (*max_patch)(const Patch&, uint8_t at_least, uint8_t* out) = nullptr;
   void (*average_patch)(const Patch&, int zero_point, float count, float* out) = nullptr;
   void (*multiply)(int64_t count, const Operand& x, const Operand& y, float* out) = nullptr;
-  void (*lookup)(int64_t count, const uint8_t* x, const uint8_t* table, uint8_t* out) = nullptr;
   bool (*has_nan)(int64_t count, const float* x) = nullptr;
 
   void (*quantize_rows)(const QuantizeRowsArgs&) = nullptr;
   void (*scale_rows)(const ScaleRowsArgs&) = nullptr;
-  void (*normalize)(const Normalization&, const float* x, float* out) = nullptr;
+  void (*row_op)(const RowOp&, int64_t first, int64_t rows, const Operands&) = nullptr;
   void (*attend)(const AttentionArgs&) = nullptr;
 };
 

@@ -100,10 +100,25 @@ struct CastOp {
 struct QuantizeOp : CastOp {};
 struct DequantizeOp : CastOp {};
 
+// Each element is a row.
 struct LookupOp {
-  int64_t count = 0;
+  static constexpr int64_t channels = 1;
+  int64_t rows = 0;
   const uint8_t* table = nullptr;
 };
+
+// Normalizes each row. Without `centre`, the mean counts as 0.
+struct Normalization {
+  int64_t rows = 0, channels = 1;
+  PerChannel scale, bias;
+  float epsilon = 0;
+  bool centre = true;
+};
+
+// The operations whose output is `rows` rows of `channels` values, each made from the same row of
+// the operands. Drivers, chains and families treat them all alike, so one needs only its reference
+// in reference/reference.cc and its micro-kernel in simd/rows.h.
+using RowOp = std::variant<LookupOp, Normalization>;
 
 // Reads kX as the queries, and kKey, kValue and kBias, in place of the pointers in `attention`.
 // A bias's stride for keys is 0 or 1.
@@ -131,7 +146,7 @@ struct ConcatOp {
 };
 
 using Operation = std::variant<ConvOp, MaxPoolOp, AveragePoolOp, AddOp, MultiplyOp, QuantizeOp,
-                               DequantizeOp, LookupOp, Normalization, AttentionOp, ConcatOp>;
+                               DequantizeOp, RowOp, AttentionOp, ConcatOp>;
 
 // Joins lambdas for std::visit.
 template <class... Cases>

@@ -104,14 +104,6 @@ struct FloatRows {
   PerChannel scale, bias;
 };
 
-// Normalizes each row. Without `centre`, the mean counts as 0.
-struct Normalization {
-  int64_t rows = 0, channels = 1;
-  PerChannel scale, bias;
-  float epsilon = 0;
-  bool centre = true;
-};
-
 // Attention's queries, keys or values. A token's heads lie side by side, `size` floats each.
 struct Tokens {
   const float* data = nullptr;

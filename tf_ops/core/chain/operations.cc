@@ -84,8 +84,7 @@ Operation Crop(const Chain& chain, const Chain::Step& step, const Axis& band) {
                         [&](AddOp& op) { broadcast(op.shape); },
                         [&](MultiplyOp& op) { broadcast(op.shape); },
                         [&](CastOp& op) { shrink(op.count); },
-                        [&](LookupOp& op) { shrink(op.count); },
-                        [&](Normalization& op) { shrink(op.rows); },
+                        [&](RowOp& any) { std::visit([&](auto& op) { shrink(op.rows); }, any); },
                         [&](ConcatOp& op) { shrink(op.rows); },
                         [](AttentionOp&) {}};
   Operation operation = step.operation;

@@ -49,11 +49,7 @@ class Checker {
     const float step = 0.007f, subnormal = 1e-41f;
     Check("quantize", QuantizeOp{{201, 3, {&step, 0}, 3}}, {{in_.floats()}});
     Check("dequantize", DequantizeOp{{20, 10, {&subnormal, 0}, 3}}, {{in_.bytes()}});
-    Check("lookup", LookupOp{201, in_.bytes(300)}, {{in_.bytes()}});
-    for (const bool centre : {true, false}) {
-      const Normalization norm{5, 70, {in_.floats(100)}, {in_.floats(200)}, 1e-3f, centre};
-      Check("layer norm", norm, {{in_.floats()}});
-    }
+    for (const auto& [name, op, operands] : reference::RowCases(in_)) Check(name, op, operands);
   }
 
   void Attend() {

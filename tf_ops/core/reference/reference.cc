@@ -238,6 +238,9 @@ void Run(const Operation& operation, const int8_t* weights, const Operands& o) {
   const auto* const codes = o.get<uint8_t>(kX);
   auto* const out_codes = static_cast<uint8_t*>(o.out);
   auto* const out_floats = static_cast<float*>(o.out);
+  const Overloaded run_rows{
+      [&](const LookupOp& op) { Lookup(op.rows, codes, op.table, out_codes); },
+      [&](const Normalization& op) { Normalize(op, o.get<float>(kX), out_floats); }};
   const Overloaded run{
       [&](const ConvOp& op) {
         if (op.dynamic)
@@ -257,8 +260,7 @@ void Run(const Operation& operation, const int8_t* weights, const Operands& o) {
         Dequantize(op.count, op.channels, {codes, Type::kUint8, op.zero_point}, op.step,
                    out_floats);
       },
-      [&](const LookupOp& op) { Lookup(op.count, codes, op.table, out_codes); },
-      [&](const Normalization& op) { Normalize(op, o.get<float>(kX), out_floats); },
+      [&](const RowOp& any) { std::visit(run_rows, any); },
       [&](const AttentionOp& op) { Attend(op.Of(o), out_floats); },
       [&](const ConcatOp& op) {
         uint8_t* to = out_codes;
@@ -271,6 +273,13 @@ void Run(const Operation& operation, const int8_t* weights, const Operands& o) {
         }
       }};
   std::visit(run, operation);
+}
+
+std::vector<RowCase> RowCases(const Samples& in) {
+  const PerChannel scale{in.floats(100)}, bias{in.floats(200)};
+  return {{"lookup", LookupOp{201, in.bytes(300)}, {{in.bytes()}}},
+          {"layer norm", Normalization{5, 70, scale, bias, 1e-3f, true}, {{in.floats()}}},
+          {"RMS norm", Normalization{5, 70, scale, bias, 1e-3f, false}, {{in.floats()}}}};
 }
 
 }  // namespace octet::reference

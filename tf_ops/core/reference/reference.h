@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "tf_ops/core/base/operation.h"
+#include "tf_ops/core/reference/samples.h"
 
 namespace octet::reference {
 
@@ -38,6 +39,15 @@ void Attend(const Attention& attention, float* out);
 
 // Any of the above. `weights` are those of a convolution.
 void Run(const Operation& operation, const int8_t* weights, const Operands& operands);
+
+struct RowCase {
+  const char* name;
+  RowOp op;
+  Operands operands;
+};
+
+// What a family's self-check runs of each RowOp.
+std::vector<RowCase> RowCases(const Samples& in);
 
 }  // namespace octet::reference
 

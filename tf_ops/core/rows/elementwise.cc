@@ -264,24 +264,12 @@ std::unique_ptr<Layer> Prepare(const DequantizeOp& op, const Target& target) {
   return std::make_unique<DequantizeLayer>(op, target.family);
 }
 
-std::unique_ptr<Layer> Prepare(const LookupOp& op, const Target& target) {
-  const auto compute = [table = op.table, lookup = target.family.lookup](
-                           int64_t first, int64_t count, const Operands& operands) {
-    lookup(count, operands.get<uint8_t>(kX) + first, table,
-           static_cast<uint8_t*>(operands.out) + first);
+std::unique_ptr<Layer> Prepare(const RowOp& any, const Target& target) {
+  const auto compute = [any, run = target.family.row_op](int64_t first, int64_t rows,
+                                                         const Operands& operands) {
+    run(any, first, rows, operands);
   };
-  return ByRows(op.count, 1, compute);
-}
-
-std::unique_ptr<Layer> Prepare(const Normalization& op, const Target& target) {
-  const auto compute = [op, normalize = target.family.normalize](int64_t first, int64_t rows,
-                                                                 const Operands& operands) {
-    Normalization part = op;
-    part.rows = rows;
-    const int64_t at = first * op.channels;
-    normalize(part, operands.get<float>(kX) + at, static_cast<float*>(operands.out) + at);
-  };
-  return ByRows(op.rows, op.channels, compute);
+  return std::visit([&](const auto& op) { return ByRows(op.rows, op.channels, compute); }, any);
 }
 
 std::unique_ptr<Layer> Prepare(const ConcatOp& op, const Target&) {

@@ -11,8 +11,7 @@ std::unique_ptr<Layer> Prepare(const MultiplyOp& op, const Target& target);
 // A NaN gets code 0.
 std::unique_ptr<Layer> Prepare(const QuantizeOp& op, const Target& target);
 std::unique_ptr<Layer> Prepare(const DequantizeOp& op, const Target& target);
-std::unique_ptr<Layer> Prepare(const LookupOp& op, const Target& target);
-std::unique_ptr<Layer> Prepare(const Normalization& op, const Target& target);
+std::unique_ptr<Layer> Prepare(const RowOp& any, const Target& target);
 std::unique_ptr<Layer> Prepare(const ConcatOp& op, const Target& target);
 
 }  // namespace octet

@@ -1,7 +1,4 @@
 // Elementwise steps that the epilogue does not cover.
-//
-// The vector struct adds to vector.h's list:
-//   Table   built from 256 codes; its call operator maps a vector of codes through them
 #ifndef TF_OPS_CORE_SIMD_ELEMENTWISE_H_
 #define TF_OPS_CORE_SIMD_ELEMENTWISE_H_
 
@@ -21,16 +18,6 @@ void MultiplyElements(int64_t total, const Operand& left, const Operand& right, 
     OCTET_UNROLL
     for (int p = 0; p < V::kParts; ++p) Store(out + i + p * V::kLanes, a[p] * b[p]);
   });
-}
-
-template <class V>
-void LookupElements(int64_t count, const uint8_t* x, const uint8_t* codes, uint8_t* out) {
-  const typename V::Table table(codes);
-  int64_t i = 0;
-  for (; i + V::kBytes <= count; i += V::kBytes) {
-    Store(out + i, table(Load<typename V::Bytes>(x + i)));
-  }
-  for (; i < count; ++i) out[i] = codes[x[i]];
 }
 
 template <class V>

@@ -49,11 +49,10 @@ constexpr Family MakeFamily(const char* name) {
   family.max_patch = MaxPatch<V>;
   family.average_patch = AveragePatch<V>;
   family.multiply = MultiplyElements<V>;
-  family.lookup = LookupElements<V>;
   family.has_nan = HasNan<V>;
   family.quantize_rows = QuantizeRows<V>;
   family.scale_rows = ScaleRows<V>;
-  family.normalize = NormalizeRows<V>;
+  family.row_op = RunRowOp<V>;
   family.attend = AttendBlock<V>;
   return family;
 }

@@ -1,4 +1,7 @@
-// Micro-kernels that treat each row of a float matrix by itself: quantization and normalization.
+// Micro-kernels that treat each row of a matrix by itself: dynamic quantization and every RowOp.
+//
+// The vector struct adds to vector.h's list:
+//   Table   built from 256 codes; its call operator maps a vector of codes through them
 #ifndef TF_OPS_CORE_SIMD_ROWS_H_
 #define TF_OPS_CORE_SIMD_ROWS_H_
 
@@ -105,10 +108,23 @@ OCTET_INLINE float RowMean(const float* x, int64_t channels, Term term) {
 }
 
 template <class V>
-void NormalizeRows(const Normalization& normalization, const float* x, float* out) {
+void ComputeRows(const LookupOp op, int64_t first, int64_t rows, const Operands& operands) {
+  const uint8_t* const x = operands.get<uint8_t>(kX) + first;
+  uint8_t* const out = static_cast<uint8_t*>(operands.out) + first;
+  const typename V::Table table(op.table);
+  int64_t i = 0;
+  for (; i + V::kBytes <= rows; i += V::kBytes) {
+    Store(out + i, table(Load<typename V::Bytes>(x + i)));
+  }
+  for (; i < rows; ++i) out[i] = op.table[x[i]];
+}
+
+template <class V>
+void ComputeRows(const Normalization n, int64_t first, int64_t rows, const Operands& operands) {
   using Float = typename V::Float;
-  const Normalization n = normalization;
-  for (int64_t row = 0; row < n.rows; ++row, x += n.channels, out += n.channels) {
+  const float* x = operands.get<float>(kX) + first * n.channels;
+  float* out = static_cast<float*>(operands.out) + first * n.channels;
+  for (int64_t row = 0; row < rows; ++row, x += n.channels, out += n.channels) {
     const float mean = n.centre ? RowMean<V>(x, n.channels, [](auto v) { return v; }) : 0.0f;
     const auto square = [mean](auto v) { return (v - mean) * (v - mean); };
     const float inverse = 1.0f / __builtin_sqrtf(RowMean<V>(x, n.channels, square) + n.epsilon);
@@ -126,6 +142,11 @@ void NormalizeRows(const Normalization& normalization, const float* x, float* ou
           }
         });
   }
+}
+
+template <class V>
+void RunRowOp(const RowOp& any, int64_t first, int64_t rows, const Operands& operands) {
+  std::visit([&](const auto& op) { ComputeRows<V>(op, first, rows, operands); }, any);
 }
 
 }  // namespace

@@ -95,6 +95,13 @@ class GpuModelKernel : public Kernel {
     const auto* const floats = o.get<float>(kX);
     auto* const out_codes = static_cast<uint8_t*>(o.out);
     auto* const out_floats = static_cast<float*>(o.out);
+    const Overloaded launch_rows{
+        [&](const LookupOp& op) {
+          return OnStream(context, cuda::OctetCudaLookup, op.rows, codes, op.table, out_codes);
+        },
+        [&](const Normalization& op) {
+          return OnStream(context, cuda::OctetCudaNormalize, op, floats, out_floats);
+        }};
     const Overloaded launch{
         [&](const ConvOp& op) { return Convolve(context, op, o); },
         [&](const MaxPoolOp& op) {
@@ -120,12 +127,7 @@ class GpuModelKernel : public Kernel {
           return OnStream(context, cuda::OctetCudaDequantize, op.count, op.channels,
                           Operand{codes, Type::kUint8, op.zero_point}, op.step, out_floats);
         },
-        [&](const LookupOp& op) {
-          return OnStream(context, cuda::OctetCudaLookup, op.count, codes, op.table, out_codes);
-        },
-        [&](const Normalization& op) {
-          return OnStream(context, cuda::OctetCudaNormalize, op, floats, out_floats);
-        },
+        [&](const RowOp& any) { return std::visit(launch_rows, any); },
         [&](const AttentionOp& op) {
           return OnStream(context, cuda::OctetCudaAttend, op.Of(o), out_floats);
         },

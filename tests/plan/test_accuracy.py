@@ -94,7 +94,7 @@ def test_channels_that_differ_in_size_keep_their_signal(effort):
     assert accuracy(model, data, unseen, effort, per_channel=False) < balanced - 10
 
 
-def test_steps_differ_by_channel_along_a_residual_chain():
+def test_scales_differ_by_channel_along_a_residual_chain():
     def body(x):
         x = layers.Conv2D(16, 1, activation="relu", name="stem")(x)
         for index in range(3):
@@ -235,3 +235,32 @@ def test_the_same_inputs_give_the_same_plan():
     for part in ("weights", "encodings"):
         first, second = (map(vars, getattr(plan, part).values()) for plan in (one, other))
         np.testing.assert_equal(list(first), list(second))
+
+
+def test_ten_squeeze_and_excite_blocks_in_a_row():
+    def body(x):
+        x = layers.Conv2D(8, 1)(x)
+        for _ in range(10):
+            gate = layers.Dense(4, "relu")(layers.GlobalAveragePooling2D(keepdims=True)(x))
+            x = x * layers.Dense(8, "sigmoid")(gate)
+        return x
+
+    model = functional((8, 8, 8), body)
+    x = noise(32, 8, 8, 8)
+    q = convert(model, x)
+    assert (q.round_trips, len(q.plan.weights)) == (0, 21)
+    assert sqnr(model(x), q(x)) > 28  # Eleven roundings, at about 40 dB each.
+
+
+def test_full_scale_inputs_and_weights_do_not_saturate():
+    dense = layers.Dense(4, use_bias=False)
+    model, x = chain((4096,), dense), np.ones((2, 4096), np.float32)
+    dense.kernel.assign(np.tile([1, -1, 1, -1], (4096, 1)))
+    np.testing.assert_allclose(convert(model, x)(x)[0], model(x), rtol=1e-5)
+
+
+def test_features_far_from_zero_are_normalized_before_they_are_rounded():
+    mean, spread = np.array([2000, 0, -5e4, 1e-3]), np.array([10, 1e4, 30, 1e-4])
+    model = chain((4,), layers.Normalization(mean=mean, variance=spread**2), layers.Dense(8))
+    x = (noise(64, 4) * spread + mean).astype(np.float32)
+    assert sqnr(model(x), convert(model, x)(x)) > 30

@@ -4,7 +4,17 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from converting import FIXED_SCALES, chain, convert, functional, noise, seeded, sqnr
+from converting import (
+    FIXED_SCALES,
+    chain,
+    convert,
+    functional,
+    noise,
+    seeded,
+    simplified,
+    sqnr,
+    traced,
+)
 from keras import layers as L
 from keras import ops
 
@@ -240,7 +250,7 @@ def test_an_activation_is_rounded_once_however_it_is_spelled(name, function):
     assert sqnr(model(x), q(x)) > CLOSE_DB
 
 
-def test_a_clamp_holds_in_every_channel_when_steps_differ():
+def test_a_clamp_holds_in_every_channel_when_scales_differ():
     def body(x):
         wide = L.Dense(4)(x) * np.array([1, 3, 9, 27], np.float32)
         return L.Dense(6)(ops.concatenate([ops.clip(wide, -0.5, 4.0), L.Dense(4)(x) - 9], -1))
@@ -301,3 +311,40 @@ def test_a_layer_that_int8_does_not_suit_stays_float(model, reason):
     assert not q.plan.placement.int8
     assert any(reason in text for text in q.plan.placement.reasons.values())
     assert sqnr(model(x), q(x)) > EXACT_DB
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: L.Conv2D(4, 3, padding="same")(x),
+        lambda x: L.AveragePooling2D(3, 1, "same")(x),
+        lambda x: L.MaxPooling2D(3, 1)(L.ZeroPadding2D(1)(x - 9)),
+        lambda x: L.MaxPooling2D(3, 1)(
+            ops.pad(x - 9, [[0, 0], [1, 1], [1, 1], [0, 0]], constant_values=-1e9)
+        ),
+    ],
+)
+def test_padding_leaves_the_border_right(layer):
+    model = functional((4, 4, 4), lambda x: L.Conv2D(4, 1)(layer(L.Conv2D(4, 1)(x))))
+    x = np.random.default_rng(0).uniform(-1, 5, (32, 4, 4, 4)).astype(np.float32)
+    q = convert(model, x)
+    assert q.round_trips == 0
+    assert sqnr(model(x)[:, 0], q(x)[0][:, 0]) > 26  # A wrong border leaves under 10 dB.
+
+
+def test_mixed_sizes_calibrate_and_every_free_dimension_stays_free():
+    model = chain((None, None, 3), L.Conv2D(8, 3, 2, activation="relu"), L.Conv2D(4, 3))
+    q = convert(model, [noise(1, 32, 32, 3), noise(2, 48, 40, 3)])
+    x = noise(5, 57, 91, 3, seed=1)
+    assert sqnr(model(x), q(x)) > 26
+
+
+@pytest.mark.parametrize("fill", [0.0, -2.0, 0.5, 40.0, -np.inf])
+def test_a_max_pool_sees_the_value_that_pads_its_input(fill):
+    def pool(x):
+        x = tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], constant_values=fill)
+        return tf.nn.max_pool2d(x, 3, 2, "VALID")
+
+    function = traced(pool, (None, 5, 5, 2))
+    for shift in (0, -1e3):
+        simplified(function, noise(2, 5, 5, 2) + shift)

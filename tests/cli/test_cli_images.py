@@ -1,8 +1,10 @@
 """Folders of images, as people really keep them."""
 
+import imagecodecs
 import numpy as np
 import pytest
 import tensorflow as tf
+import tifffile
 from PIL import Image
 
 from tf_octet.cli.images import NORMALIZATIONS, ImageReader
@@ -40,6 +42,32 @@ def test_files_give_their_pixels_upright(tmp_path, name, pixels, options, expect
     (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(tmp_path / name, **options)
     np.testing.assert_array_equal(read(tmp_path), [[expected]])
+
+
+DEEP = RGB.astype(np.uint16) * 251
+TURNED = [(0x0112, "H", 1, 6, True)]
+
+
+@pytest.mark.parametrize(
+    ("pixels", "options", "expected"),
+    [
+        (DEEP, {}, DEEP),
+        (RGB / np.float32(-64), {"compression": "lzw"}, RGB / -64.0),
+        (np.moveaxis(DEEP, -1, 0), {"planarconfig": "separate"}, DEEP),
+        (np.rot90(DEEP), {"extratags": TURNED}, DEEP),
+        (np.dstack([DEEP, GREY]), {}, DEEP),
+    ],
+)
+def test_deep_colour_tiffs_keep_their_values(tmp_path, pixels, options, expected):
+    tifffile.imwrite(tmp_path / "a [1].tif", pixels, photometric="rgb", **options)
+    np.testing.assert_array_equal(read(tmp_path), [[expected]])
+
+
+def test_a_deep_png_gets_the_models_channels(tmp_path):
+    (tmp_path / "a").write_bytes(imagecodecs.png_encode(np.dstack([DEEP, GREY])))
+    np.testing.assert_array_equal(read(tmp_path, (1, 6, 6, 3)), [[DEEP[:, 1:7]]])
+    np.testing.assert_array_equal(read(tmp_path, (1, 6, 8, 4)), [[np.dstack([DEEP, GREY])]])
+    np.testing.assert_allclose(read(tmp_path, (1, 6, 8)), [[DEEP @ [0.299, 0.587, 0.114]]], 1e-6)
 
 
 def test_stray_files_are_skipped_and_counted(tmp_path, capsys):

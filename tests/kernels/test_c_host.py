@@ -14,7 +14,7 @@ import tf_octet as octet
 
 pytestmark = pytest.mark.extended
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SAVED = ROOT / "tests/compatibility/saved"
 LIBRARY = ["-l", octet.library_path()]
 X, Y = np.load(SAVED / "converted.npz").values()

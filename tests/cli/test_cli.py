@@ -245,3 +245,12 @@ def test_the_script_prints_no_log_noise(files):
     )
     assert result.stderr == ""
     assert set(json.loads(result.stdout)["self_test"].values()) == {"passed"}
+
+
+def test_compare_lists_the_tensors_that_clip(run, figures, tmp_path):
+    np.save(tmp_path / "bright.npy", 2 * X)
+    command = f"compare float.keras int8 --data {tmp_path}/bright.npy"
+    clipped = figures(command)["clipped"]
+    assert clipped == octet.load("int8").check(2 * X)
+    assert clipped["image"] == pytest.approx(0.5, abs=0.05)
+    assert f"{clipped['image']:.4%}" in run(command)[1]

@@ -106,23 +106,100 @@ class Builder:
         ]
         return self.resized(self.pick(moves)())
 
-    def build(self, x):
+    def steps(self):
         steps = [self.conv, self.affine, self.unary, self.binary] * 2
         steps += [self.strided_conv, self.depthwise, self.transposed, self.dense]
-        steps += [self.gate, self.concat, self.pool, self.move, self.move]
+        return [*steps, self.gate, self.concat, self.pool, self.move, self.move]
+
+    def build(self, x):
         self.made = [(self.resized(x), self.size)]
-        for step in [self.conv] + [self.pick(steps) for _ in range(3 + self.count(8))]:
+        for step in [self.conv] + [self.pick(self.steps()) for _ in range(3 + self.count(8))]:
             x, self.size = self.pick(self.made[-1:] * 5 + self.made[-3:])
             self.made.append((step(x), self.size))
         return [self.made[-1][0], self.conv(self.pick(self.made)[0])]
 
 
-def random_graph(seed):
+def marker_of(seed):
+    """What stands for a missing value in the inputs of a guarded graph."""
+    return [-999.0, 12345.0, -1e30, 7.25, np.nan, np.inf, -np.inf][seed % 7]
+
+
+class GuardedBuilder(Builder):
+    """Adds comparisons, selects, clips and epsilons. Its graphs read their marker as 0."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.marker = marker_of(seed)
+
+    def unmarked(self, x):
+        marker = self.marker
+        guards = [lambda: tf.where(tf.abs(x) < 7, x, 0.0)]
+        if np.isnan(marker):
+            guards += [lambda: tf.where(tf.math.is_nan(x), 0.0, x)]
+            guards += [lambda: tf.where(x == x, x, tf.zeros_like(x))]
+        else:
+            guards += [lambda: tf.where(x == marker, 0.0, x)]
+            guards += [lambda: tf.math.multiply_no_nan(x, tf.cast(x != marker, tf.float32))]
+        if np.isfinite(marker):
+            guards += [lambda: x * tf.cast(x != marker, tf.float32)]
+            guards += [lambda: x - marker * tf.cast(x == marker, tf.float32)]
+        else:
+            guards += [lambda: tf.where(tf.math.is_finite(x), x, 0.0)]
+        return self.pick(guards)()
+
+    def condition(self, x):
+        compare = self.pick([tf.greater, tf.less_equal, tf.greater_equal, tf.equal, tf.not_equal])
+        other = self.sibling(x)[..., :1]
+        return compare(self.pick([x, x, tf.abs(x)]), self.pick([0.0, 0.0, 0.4, 6.0, -999.0, other]))
+
+    def select(self, x):
+        condition = self.condition(x)
+        selects = [
+            lambda: tf.where(condition, x, self.pick([0.0, -1.0, 0.1 * x, tf.exp(-tf.abs(x))])),
+            lambda: tf.where(condition, self.pick([0.0, 6.0, -x]), x),
+            lambda: x * tf.cast(condition, tf.float32),
+            lambda: x + tf.cast(condition, tf.float32),
+        ]
+        return self.pick(selects)()
+
+    def clip(self, x):
+        low, high = self.pick([-1e9, -50, -1, 0, 1e-7]), self.pick([0.25, 1 - 1e-7, 6, 1e9])
+        clips = [
+            lambda: tf.clip_by_value(x, low, high),
+            lambda: tf.minimum(tf.maximum(x, low), high),
+            lambda: tf.maximum(x, low),
+            lambda: high - tf.nn.relu(high - x) if high < 10 else tf.minimum(x, high),
+        ]
+        return self.pick(clips)()
+
+    def epsilon(self, x):
+        tiny, steep = self.pick([1e-12, 1e-7, 1e-3]), tf.sigmoid(x * self.pick([1, 40]))
+        guarded = [
+            lambda: tf.math.log(tf.nn.relu(x) + tiny),
+            lambda: tf.math.log(tf.maximum(x, tiny)),
+            lambda: tf.math.log(1 - tf.clip_by_value(steep, 1e-7, 1 - 1e-7)),
+            lambda: tf.math.log(steep * (1 - 2 * tiny) + tiny),
+            lambda: tf.math.log(tf.nn.softmax(8 * x) + tiny),
+            lambda: x / (tf.abs(x) + tiny),
+            lambda: x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + tiny),
+            lambda: tf.sqrt(tf.maximum(x, tiny)),
+            lambda: tf.math.l2_normalize(tf.nn.relu(x), -1, tiny),
+        ]
+        return self.pick(guarded)()
+
+    def steps(self):
+        return super().steps() + [self.select, self.clip, self.epsilon] * 3
+
+    def build(self, x):
+        return super().build(self.unmarked(x))
+
+
+def random_graph(seed, builder=Builder):
     """Returns a concrete function, samples and its results. Every third has free sizes."""
     random = np.random.default_rng([seed, 1])
     shape = random.integers([3, 3, 1], [10, 10, 8]).tolist()
     spec = tf.TensorSpec([None, *([None, None] if seed % 3 == 0 else shape[:2]), shape[2]])
-    function = tf.function(lambda x: Builder(seed).build(x), autograph=False)
+    function = tf.function(lambda x: builder(seed).build(x), autograph=False)
     x = random.normal(size=(8, *shape)).astype(np.float32)
     # Eagerly, because TensorFlow's optimizer fuses some grouped convolutions into ops that fail.
-    return function.get_concrete_function(spec), x, Builder(seed).build(tf.constant(x))
+    return function.get_concrete_function(spec), x, builder(seed).build(tf.constant(x))

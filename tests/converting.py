@@ -19,6 +19,29 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 
 
+# Two layers and their data, for tests of what surrounds them.
+FIRST, SECOND = noise(16, 32, seed=1) / 4, noise(32, 16, seed=2) / 6
+X = noise(32, 16)
+
+
+def mlp(x):
+    return tf.nn.relu(x @ FIRST) @ SECOND
+
+
+def layer_norm(x):
+    centred = x - tf.reduce_mean(x, -1, keepdims=True)
+    deviation = tf.sqrt(tf.reduce_mean(centred * centred, -1, keepdims=True) + 1e-5)
+    return centred / deviation * noise(x.shape[-1]) + noise(x.shape[-1], seed=1)
+
+
+def traced(function, *shapes):
+    """Takes a shape or a spec for each input. With none, the function takes `X`."""
+    specs = [s if isinstance(s, tf.TensorSpec) else tf.TensorSpec(s) for s in shapes]
+    return tf.function(
+        function, input_signature=specs or [tf.TensorSpec([None, 16])], autograph=False
+    )
+
+
 def seeded(model):
     """Gives biases and batch norms values that a mistake in folding them would show up in."""
     random = np.random.default_rng(1)
@@ -83,3 +106,10 @@ def convert(model, data, effort=choose.FAST, **options):
     prepared = prepare(model, data, **options)
     plan = choose.Planner(prepared.graph, prepared.batches, effort).plan()
     return Converted(prepared.graph, plan, lower(prepared.graph, plan))
+
+
+def simplified(function, *inputs):
+    """The kinds of the simplified graph's float nodes, once it is seen to equal `function`."""
+    graph = prepare(function, None).graph
+    assert sqnr(function(*inputs), execute.run(graph, inputs)) > 90
+    return [node.kind for node in graph.nodes if node.outputs[0].dtype == tf.float32]

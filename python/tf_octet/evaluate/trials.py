@@ -1,0 +1,124 @@
+"""Exports plans, and measures them beside the original."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tf_octet.backend.export import Export, export, export_original
+from tf_octet.backend.lower import lower
+from tf_octet.calibrate import samples
+from tf_octet.evaluate.fidelity import LIMIT_DB, judged_tensors
+from tf_octet.evaluate.oracle import Oracle, compare
+from tf_octet.evaluate.survey import Survey
+from tf_octet.frontend.spool import Spool
+from tf_octet.ir import execute
+from tf_octet.ir.graph import Tensor
+from tf_octet.ir.plan import Plan
+from tf_octet.plan import budget, mend
+from tf_octet.plan.budget import Blame, Budget, Goal, Outcome
+from tf_octet.plan.choose import Planner
+from tf_octet.rewrite.prepare import Prepared
+
+
+class Trials:
+    """Each plan is measured once. Only the last export is kept, since it holds packed weights."""
+
+    def __init__(
+        self, prepared: Prepared, oracle: Oracle, planner: Planner, progress: bool = False
+    ) -> None:
+        self._prepared, self._oracle, self._planner = prepared, oracle, planner
+        self._progress = progress
+        graph = prepared.graph
+        self._judged = judged_tensors(graph)
+        # The original does not show its inner tensors, so the checked graph supplies those.
+        self._inner = [tensor for tensor in self._judged if tensor not in graph.outputs]
+        run = functools.partial(execute.run, graph, tensors=self._inner)
+        self._inner_values = Spool(oracle.run(run) if self._inner else ())
+        self._exports: dict[Plan, Export] = {}
+        self._scores: dict[Plan, dict[Tensor, float]] = {}
+        self._surveys: dict[Plan, Survey] = {}
+
+    def export(self, plan: Plan) -> Export:
+        """Its state is as before calibration."""
+        if plan not in self._exports:
+            self._exports.clear()
+            self._exports[plan] = export(self._prepared, plan)
+        self._oracle.state.reset()
+        return self._exports[plan]
+
+    def scores(self, plan: Plan) -> dict[Tensor, float]:
+        """The SQNR of each judged tensor, over all the data."""
+        if plan not in self._scores:
+            graph, oracle = self._prepared.graph, self._oracle
+            run = functools.partial(self._prepared.run_parts, self.export(plan).module)
+            found = dict(zip(graph.outputs, compare(oracle.outputs, oracle.run(run)), strict=True))
+            if self._inner:
+                inner = execute.as_function(lower(graph, plan, self._inner))
+                actual = oracle.run(lambda batch: inner(*batch))
+                found.update(zip(self._inner, compare(self._inner_values, actual), strict=True))
+            self._scores[plan] = {tensor: found[tensor].sqnr.db for tensor in self._judged}
+        return self._scores[plan]
+
+    def sqnr(self, plan: Plan) -> float:
+        return min(self.scores(plan).values(), default=LIMIT_DB)
+
+    def survey(self, plan: Plan) -> Survey:
+        if plan not in self._surveys:
+            graph, oracle = self._prepared.graph, self._oracle
+            batches = samples.spread(graph, oracle.batches, self._planner.effort.probed_samples)
+            self._surveys[plan] = Survey(graph, plan, oracle.state, batches, self._progress)
+        return self._surveys[plan]
+
+    def blame(self, plan: Plan) -> Blame:
+        survey = self.survey(plan)
+        total = sum(survey.work.values()) or 1
+        work = {node: count / total for node, count in survey.work.items()}
+        return Blame(survey.errors.shares(), work, survey.errors.predicted_db)
+
+    def mend(self) -> tuple[Plan, list[str]]:
+        """The default plan, with a collapse mended. Also returns notes."""
+        trials = self
+        if ignored := self._planner.statistics.ignored:  # Their error is no layer's fault.
+            oracle = Oracle(self._prepared, samples.without(self._oracle.batches, ignored))
+            trials = Trials(self._prepared, oracle, self._planner, self._progress)
+
+        def sqnr(plan: Plan) -> float:
+            noisy = trials.sqnr(plan) < mend.GOOD_DB and self._oracle.is_random
+            return LIMIT_DB if noisy else trials.sqnr(plan)
+
+        return mend.mend(self._planner, sqnr, trials.blame)
+
+    def meet(self, wanted: Budget, make_model: Callable[[Export], Any]) -> Outcome:
+        """Raises `ValueError` if no layer can be int8. The metric gets `make_model`'s."""
+        goals = []
+        if wanted.min_sqnr is not None:
+            goals.append(Goal("SQNR", float(wanted.min_sqnr), self.sqnr))
+        if wanted.metric is not None and wanted.max_drop is not None:
+            score = functools.partial(_metric_score, wanted.metric, make_model)
+            baseline = score(self._float_export())
+            if not math.isfinite(baseline):
+                raise ValueError(f"The metric gives {baseline} for the float model.")
+            least = baseline - float(wanted.max_drop)
+            goals.append(Goal("metric", least, lambda plan: score(self.export(plan))))
+        return budget.meet(goals, self._planner, self.blame)
+
+    def _float_export(self) -> Export:
+        if self._oracle.failure:
+            return self.export(
+                self._planner.plan(dict.fromkeys(self._planner.graph.nodes, "float"))
+            )
+        self._oracle.state.reset()
+        return export_original(self._prepared)
+
+
+def _metric_score(
+    metric: Callable[[Any], float], make_model: Callable[[Export], Any], exported: Export
+) -> float:
+    result = metric(make_model(exported))
+    try:
+        return float(result)
+    except (TypeError, ValueError):
+        raise TypeError(f"The metric must return one number, not {result!r}.") from None

@@ -1,0 +1,32 @@
+"""Keeps batches in a temporary file, so that memory does not grow with the data."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tf_octet.ir.graph import Array
+
+_MOST_BYTES_IN_MEMORY = 2**22
+
+
+class Spool(Sequence[list[Array]]):
+    """Reads `batches` once. Each access gives new arrays."""
+
+    def __init__(self, batches: Iterable[Sequence[Array]] = ()) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, prefix="tf_octet-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._starts: list[int] = []
+        for batch in batches:
+            self._starts.append(self._file.tell())
+            pickle.dump(list(batch), self._file, pickle.HIGHEST_PROTOCOL)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: Any) -> Any:
+        self._file.seek(self._starts[index])
+        return pickle.load(self._file)

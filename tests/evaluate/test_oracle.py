@@ -1,0 +1,93 @@
+"""The user's own model is the oracle: for rewrites, for the report and for warnings."""
+
+import warnings
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from converting import X, mlp, noise, sqnr, traced
+from keras import layers
+
+import tf_octet as octet
+from tf_octet.ir.editor import rewrite
+from tf_octet.operators import LINEAR, Fused
+from tf_octet.rewrite import simplify
+from tf_octet.rewrite.prepare import prepare
+
+
+def forget_activations(graph):
+    return rewrite(graph, Fused, lambda node, editor: editor.copy(node, activation=LINEAR))
+
+
+def test_a_wrong_rewrite_is_found_and_left_out(monkeypatch):
+    monkeypatch.setattr(simplify, "_PASSES", (*simplify._PASSES, forget_activations))
+    q = octet.quantize(traced(mlp), X, fast=True)
+    assert sqnr(mlp(X), q(X)) > 30
+    assert "The rewrite forget_activations changed the results" in q.report.notes[0]
+
+
+def test_the_report_and_the_budget_measure_against_the_original(monkeypatch):
+    monkeypatch.setattr(simplify, "_PASSES", (*simplify._PASSES, forget_activations))
+    monkeypatch.setattr(simplify, "names", list)
+    with pytest.warns(octet.QuantizationWarning, match=r"SQNR of only .* min_sqnr"):
+        q = octet.quantize(traced(mlp), X[:16])
+    assert q.report.sqnr == pytest.approx(sqnr(mlp(X[:16]), q(X[:16])), abs=0.01)
+    with pytest.raises(ValueError, match="cannot hold"):
+        octet.quantize(traced(mlp), X, min_sqnr=20, fast=True)
+
+
+def test_a_stateful_model_is_judged_over_a_sequence_from_one_state():
+    inputs = keras.Input(batch_shape=(4, 2, 8))
+    state = layers.LSTM(16, stateful=True)(layers.Dense(32, "relu")(inputs))
+    model, data = keras.Model(inputs, layers.Dense(4)(state)), noise(16, 2, 8)
+    q = octet.quantize(model, data)
+    results = [np.concatenate([f(batch) for batch in np.split(data, 4)]) for f in (model, q)]
+    assert q.report.sqnr == pytest.approx(sqnr(*results), abs=0.01)
+
+
+def test_selected_outputs_are_judged_before_their_selection():
+    def detect(x):
+        y = tf.reshape(mlp(x), (-1, 4))
+        return tf.gather(y, tf.image.non_max_suppression(y, y[:, 0], 100, 0.3, 0.0))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", octet.QuantizationWarning)
+        assert 30 < octet.quantize(traced(detect), X).report.sqnr < 60
+
+
+def test_an_input_that_never_varies_gets_a_note():
+    def step(x, state):
+        return mlp(x + state)
+
+    q = octet.quantize(traced(step, [None, 16], [None, 16]), [X, 0 * X], fast=True)
+    assert sum(note.startswith("Input 'state' was 0 ") for note in q.report.notes) == 1
+    assert not any("Input 'x'" in note for note in q.report.notes)
+
+
+def test_long_sequences_are_calibrated_a_few_at_a_time():
+    x = keras.Input((None, 8))
+    model = keras.Model(x, layers.MultiHeadAttention(4, 2)(x, x))
+    batches = prepare(model, [noise(8, 1100, 8), noise(8, 10, 8)]).batches
+    assert [len(batch[0]) for batch in batches] == [3, 3, 2, 8]
+
+
+def test_a_random_model_blames_no_rewrite_and_gets_no_warning():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", octet.QuantizationWarning)
+        q = octet.quantize(traced(lambda x: tf.nn.dropout(mlp(x), 0.5)), X, fast=True)
+    assert "draws random numbers" in q.report.notes[0]
+
+
+def test_a_metrics_baseline_comes_from_the_original(monkeypatch):
+    monkeypatch.setattr(simplify, "_PASSES", (*simplify._PASSES, forget_activations))
+    monkeypatch.setattr(simplify, "names", list)
+    scores = []
+
+    def metric(candidate):
+        scores.append(sqnr(mlp(X), candidate(X)))
+        return scores[-1]
+
+    with pytest.raises(ValueError, match="cannot hold"):
+        octet.quantize(traced(mlp), X, metric=metric, max_drop=1, fast=True)
+    assert scores[0] > 90 > 20 > max(scores[1:])

@@ -90,7 +90,7 @@ def test_spread_covers_sorted_data():
 
 def test_leaving_out_samples_keeps_the_size_of_batches():
     batches = [[np.arange(3), np.array(7)], [np.array([3]), np.array(7)]]
-    np.testing.assert_equal(samples.without(batches, [1, 3]), [[np.array([0, 2, 0]), 7]])
+    np.testing.assert_equal(list(samples.without(batches, [1, 3])), [[np.array([0, 2, 0]), 7]])
 
 
 @pytest.mark.parametrize(("node", "shape"), LAYERS)

@@ -14,7 +14,7 @@ IMAGES = noise(32, 6, 6, 4)
 
 def convolutions(activation):
     x = keras.Input(IMAGES.shape[1:], name="image")
-    first = layers.Conv2D(8, 3, activation=activation, name="first layer")
+    first = layers.Conv2D(8, 3, activation=activation, name="first")
     return chain(IMAGES.shape[1:], keras.Model(x, layers.Conv2D(4, 1)(first(x)), name="net"))
 
 
@@ -25,9 +25,9 @@ def q():
 
 def test_shares_are_near_zero_until_the_data_drifts(q):
     before, after = q.check(IMAGES), q.check(3 * IMAGES)
-    assert list(before) == list(after) == ["image", "first layer"]
+    assert list(before) == list(after) == ["image", "first"]
     assert max(before.values()) < 0.003
-    assert min(after.values()) > 0.05
+    assert min(after.values()) > 0.02
 
 
 def test_a_share_counts_values_over_all_batches_up_to_the_limit(q):

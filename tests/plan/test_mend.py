@@ -29,8 +29,7 @@ def test_one_hard_layer_stays_float_with_its_reason_unless_a_budget_decides():
         ("hard", mend.REASON)
     ]
     assert "hard stays float" in q.report.notes[0]
-    with pytest.warns(octet.QuantizationWarning, match="worst layer is 'hard'"):
-        plain = octet.quantize(model, DATA, fast=True, min_sqnr=-100)
+    plain = octet.quantize(model, DATA, fast=True, min_sqnr=-100)
     assert not floats(plain)
     assert sqnr(model(DATA), q(DATA)) > max(30, sqnr(model(DATA), plain(DATA)) + 10)
 

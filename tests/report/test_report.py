@@ -29,7 +29,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def q(model):
-    return octet.quantize(model, DATA[:16], keep_float=["first"])
+    return octet.quantize(model, DATA[:16], keep_float=["first"], min_sqnr=0)
 
 
 def renamed(report, *names):
@@ -83,7 +83,8 @@ def test_an_outlier_is_named_and_its_clipping_counted():
     x = noise(16, 1, 1, 16)
     x[5, ..., 3] = 1000
     # A Dense layer would get per-row scales, which never clip.
-    report = octet.quantize(chain((1, 1, 16), layers.Conv2D(8, 1)), x).report
+    with pytest.warns(octet.QuantizationWarning, match="input is clipped"):
+        report = octet.quantize(chain((1, 1, 16), layers.Conv2D(8, 1)), x).report
     assert report.layers[0].clipped == 1 / x.size
     assert "Sample 5 dwarfs" in str(report)
     assert "clipped" in report.worst[0].advice

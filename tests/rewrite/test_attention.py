@@ -86,7 +86,7 @@ def heads_first(x, bias):
 
 
 def one_head(x, bias):
-    scores = (tf.matmul(x, x, transpose_b=True) - bias[:, None]) * 0.1
+    scores = (tf.matmul(x, x, transpose_b=True) - tf.tanh(bias[:, None])) * 0.1
     return tf.nn.softmax(tf.where(bias[:, :, None] > 0, -1e9, scores)) @ x
 
 
@@ -134,7 +134,7 @@ def test_masks_and_biases_of_any_rank_broadcast(shape):
         return keras.ops.dot_product_attention(x, x, x, bias=bias, mask=mask, is_causal=True)
 
     def spelled(x, bias, mask):  # Its one batch of queries broadcasts too.
-        scores = tf.matmul(x[:1], x, transpose_b=True) / 3 + bias
+        scores = tf.matmul(x[:1], x, transpose_b=True) / 3 + tf.tanh(bias)
         return tf.nn.softmax(tf.where(mask, scores, -1e9)) @ x
 
     terms = noise(*shape), noise(*shape, seed=1) < 0.5

@@ -47,13 +47,25 @@ def first_fit(
 ) -> tuple[K, Iterator[list[Array]]]:
     """Finds the first of several input structures that `data` fits, and gives its `batches`."""
     errors = []
+    seen: list[Any] = []  # `itertools.tee` would hold on to dozens of batches for good.
+    choosing = True
+
+    def replay() -> Iterator[Any]:
+        yield from tuple(seen)
+        for element in data:
+            if choosing:
+                seen.append(element)
+            yield element
+
     for key, specs in candidates.items():
-        attempt, data = itertools.tee(data) if isinstance(data, Iterator) else (data, data)
-        stream = batches(attempt, specs, limit)
+        stream = batches(replay() if isinstance(data, Iterator) else data, specs, limit)
         try:
-            return key, itertools.chain([next(stream)], stream)
+            first = next(stream)
         except ValueError as error:
             errors.append(error)
+        else:
+            choosing = False
+            return key, itertools.chain([first], stream)
     raise errors[0]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_octet import _tf_private
@@ -98,7 +99,6 @@ def _empty_table_like(owner: Any) -> Any:
     default = tf.zeros(node.attr("value_shape", []), node.attr("value_dtype"))
     settings = node.attr("key_dtype"), default.dtype, default
     if "Dense" in node.op:  # Its inputs are the keys that mark empty and deleted buckets.
-        return tf.lookup.experimental.DenseHashTable(
-            *settings, *map(execute.known_value, node.inputs)
-        )
+        keys = [np.asarray(execute.known_value(key)) for key in node.inputs]
+        return tf.lookup.experimental.DenseHashTable(*settings, *keys)
     return tf.lookup.experimental.MutableHashTable(*settings)

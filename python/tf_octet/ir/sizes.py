@@ -230,7 +230,7 @@ def _slice(sizes: Sizes, node: Stock, x: Dims, *_: Dims) -> Found:
 
 
 def _strided_slice(sizes: Sizes, node: Stock, x: Dims, *_: Dims) -> Found:
-    """An axis keeps its size if the slice takes all of it."""
+    """An axis has a known size if the slice runs from one end of it to the other."""
     if (strides := node.inputs[3].value) is None:
         return None
 
@@ -250,8 +250,8 @@ def _strided_slice(sizes: Sizes, node: Stock, x: Dims, *_: Dims) -> Found:
         elif shrink[i]:
             del rest[0]
         else:
-            size = rest.pop(0)
-            result.append(size if begin[i] and end[i] and abs(stride) == 1 else None)
+            size, step = rest.pop(0), abs(int(stride))
+            result.append(sizes.divide(size - 1, step) + 1 if begin[i] and end[i] else None)
     return result + rest
 
 

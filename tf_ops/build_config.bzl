@@ -33,6 +33,7 @@ BASELINE_FOLDERS = [
     "core/stock",
     "core/families",
     "core/families/screening",
+    "core/families/vnni",
     "core/families/portable",
 ]
 

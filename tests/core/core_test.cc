@@ -7,6 +7,7 @@
 
 #include "tests/core/chain_case.h"
 #include "tests/core/test_pool.h"
+#include "tf_ops/core/base/huge_buffer.h"
 #include "tf_ops/core/base/recycler.h"
 #include "tf_ops/core/chain/operations.h"
 #include "tf_ops/core/chain/plan.h"
@@ -121,6 +122,44 @@ void CheckScreenBounds() {
       std::memset(c.weights, weight, kDepth);
       c.x.zero_point = zero_point;
       c.epilogue.type = Type::kInt32;
+      CheckConv(seed, c);
+    }
+  }
+}
+
+// Square depthwise kernels and 1 x 1 layers, mostly with an epilogue that a kernel applies itself.
+void CheckMobileLayers(uint32_t seed) {
+  Case shapes(seed);
+  const bool depthwise = seed % 3;
+  const int64_t channels = shapes.OneOf({16, 17, 24, 32, 48, 64, 72, 96, 144});
+  const int64_t side = depthwise ? shapes.OneOf({3, 3, 5, 7}) : 1, stride = shapes.Int(1, 2);
+  const Window window{shapes.Int(1, 2), shapes.MakeAxis(side, stride, 1, 12),
+                      shapes.MakeAxis(side, stride, 1, shapes.Chance(20) ? 70 : 16), channels};
+  ConvCase c(seed, window, depthwise ? channels : shapes.Channels(), depthwise ? channels : 1);
+  if (c.Chance(80)) {
+    c.epilogue.type = Type::kUint8;
+    c.epilogue.activation = Activation::kNone;
+    c.epilogue.residual = !depthwise && c.Chance(50) ? c.Codes(c.count()) : Operand{};
+  }
+  CheckConv(seed, c);
+}
+
+// Values on both sides of the int32 range, past which rounding before clamping would go wrong.
+void CheckHugeValues() {
+  const Axis axis{3, 1, 3};
+  uint32_t seed = 0;
+  for (const int64_t groups : {1, 16}) {
+    for (const float value : {4e4f, 0x1.fp29f, 0x1.1p31f, -4e4f, -0x1.fp29f, -0x1.1p31f}) {
+      ConvCase c(++seed, {1, axis, axis, 16}, 16, groups);
+      const int64_t depth = 9 * c.shape.inputs;
+      std::memset(const_cast<void*>(c.x.data), 255, ImageBytes(c.window));
+      std::memset(c.weights, 127, depth * 16);
+      c.x.zero_point = 0;
+      const float scale = value / (255 * 127 * depth), zero = 0;
+      c.epilogue = {};
+      c.epilogue.scale = {&scale, 0};
+      c.epilogue.bias = {&zero, 0};
+      c.epilogue.zero_point = 9;
       CheckConv(seed, c);
     }
   }
@@ -335,6 +374,24 @@ void CheckRecycling() {
   Report("recycling", 0, shared ? "a block had two owners" : "");
 }
 
+// Each starts out zero, and giving one's pages back leaves its neighbours as they are.
+void CheckHugeBuffers() {
+  Case c(0);
+  std::vector<HugeBuffer> buffers(8);
+  bool right = true;
+  const auto holds = [](const HugeBuffer& b, uint8_t mark) {
+    return std::count(b.data(), b.data() + b.size(), mark) == b.size();
+  };
+  for (int round = 0; round < 100; ++round) {
+    const int i = c.Int(0, buffers.size() - 1);
+    right &= holds(buffers[i], i + 1);
+    buffers[i] = HugeBuffer(round == 50 ? 17 << 20 : c.Int(1, 1 << c.Int(10, 21)));
+    right &= holds(buffers[i], 0) && reinterpret_cast<uintptr_t>(buffers[i].data()) % 64 == 0;
+    std::memset(buffers[i].data(), i + 1, buffers[i].size());
+  }
+  Report("huge buffers", 0, right ? "" : "a buffer was not zero, aligned and its owner's alone");
+}
+
 }  // namespace
 }  // namespace octet::test
 
@@ -356,11 +413,14 @@ int main(int argc, char** argv) {
   if (first == 0) {
     CheckDeepSums();
     CheckScreenBounds();
+    CheckHugeValues();
     CheckSelfCheck();
     CheckUnusedFormsAreFreed();
     CheckRecycling();
+    CheckHugeBuffers();
   }
   for (uint32_t seed = first; seed < first + cases; ++seed) {
+    CheckMobileLayers(seed);
     CheckPooling(seed);
     CheckBinary(seed);
     CheckUnary(seed);

@@ -10,8 +10,6 @@
 
 #undef _mm512_madd_epi16  // Its alias has the wrong arguments.
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
-#define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
-#define _mm256_dpwssd_avx_epi32 simde_mm256_dpwssd_epi32
 
 template <class From, class To, int kCount, class Out, class In>
 static inline Out ConvertLanes(In in) {
@@ -25,6 +23,17 @@ static inline Out ConvertLanes(In in) {
   return out;
 }
 
+static inline __m512i RoundLanes(__m512 in) {
+  __m256 from[2];
+  __m512i out;
+  memcpy(from, &in, sizeof in);
+  const __m256i to[] = {_mm256_cvtps_epi32(from[0]), _mm256_cvtps_epi32(from[1])};
+  memcpy(&out, to, sizeof out);
+  return out;
+}
+
+#undef _mm512_cvtps_epi32
+#define _mm512_cvtps_epi32 RoundLanes
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_cvtepu8_epi16
 #undef _mm512_cvtepi32_epi8

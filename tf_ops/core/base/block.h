@@ -27,6 +27,14 @@ static inline Block BlockAt(const Destination& to, const Operand& source, int64_
           .stride = to.channels};
 }
 
+static inline void PrefetchToWrite(const uint8_t* line) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw %0" : : "m"(*line));  // which older CPUs ignore
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 // Asks for the lines that the epilogue will write and read, while the sums are still being made.
 static inline void Prefetch(const Epilogue& e, const Block& b) {
   const auto each_line = [&](const void* data, int64_t size, auto fetch) {
@@ -35,13 +43,7 @@ static inline void Prefetch(const Epilogue& e, const Block& b) {
       for (int64_t at = 0; at < b.channels * size; at += kCacheLine) fetch(row + at);
     }
   };
-  each_line(b.out, SizeOf(e.type), [](const uint8_t* line) {
-#if defined(__x86_64__)
-    asm volatile("prefetchw %0" : : "m"(*line));  // which older CPUs ignore
-#else
-    __builtin_prefetch(line, 1);
-#endif
-  });
+  each_line(b.out, SizeOf(e.type), PrefetchToWrite);
   if (!b.residual) return;
   each_line(b.residual, SizeOf(e.residual.type),
             [](const uint8_t* line) { __builtin_prefetch(line); });

@@ -23,6 +23,16 @@ static constexpr int OffsetOf(Input input) { return input == Input::kSignedBytes
 // A tile of a direct convolution covers up to this many output channels: a cache line of codes.
 constexpr int64_t kChunk = 64;
 
+// The commonest epilogue, for a micro-kernel that finishes its own sums: no activation, codes out,
+// and values known to fit an int32, so that they can be clamped after they are rounded.
+struct CodeBlock {
+  const float *scale, *bias, *residual_scale;  // of the block's channels, padded to whole vectors
+  const uint8_t* residual;                     // null if there is none
+  uint8_t* out;                                // null if the sums are wanted instead
+  int64_t stride, channels;
+  uint8_t zero_point, residual_zero_point, lowest, highest;
+};
+
 // sums[r][n] = start[n] + the sum over k of a[r][k] * panel[k][n], modulo 2^32, for one panel of
 // `vectors` * lanes output channels.
 struct GemmArgs {
@@ -37,7 +47,8 @@ struct GemmArgs {
   int64_t sums_stride;  // elements
   const uint8_t* next;  // the weights to prefetch meanwhile
   int64_t next_bytes;
-  uint8_t* scratch;  // with Input::kWords and int8 weights, room for the panel widened
+  uint8_t* scratch;      // with Input::kWords and int8 weights, room for the panel widened
+  CodeBlock codes = {};  // only if Gemm::finishes
 };
 
 // Copies the patches under `count` output pixels from `first` on to the rows of a matrix, in the
@@ -62,6 +73,7 @@ struct Gemm {
   int tile_rows = 0;
   int tile_vectors = 0;
   float macs_per_cycle = 0;  // roughly; only to choose between methods
+  bool finishes = false;     // whether it can write GemmArgs::codes in place of the sums
 };
 
 // `rows` rows of `channels` values on their way through the epilogue. Strides count elements.
@@ -114,6 +126,7 @@ struct Depthwise {
   Input input = Input::kBytes;
   int taps = 0;
   int block = 0;
+  float cycles_per_dot = 1;  // roughly, with the staging
 };
 
 // Tiles [first, first + count) of a Winograd convolution, numbered by image, row and column.

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tf_ops/core/base/float_mode.h"
-#include "tf_ops/core/base/memory.h"
+#include "tf_ops/core/base/huge_buffer.h"
 
 namespace octet {
 namespace {
@@ -43,11 +43,11 @@ class Backoff {
 
 // Gives this thread's scratch memory, grown to `bytes`. Throws std::bad_alloc.
 uint8_t* ThreadScratch(int64_t bytes) {
-  thread_local Buffer buffer;
+  thread_local HugeBuffer buffer;
 #ifdef __SANITIZE_ADDRESS__
-  if (buffer.size() > bytes) buffer = Buffer(bytes);  // Spare bytes would hide an overrun.
+  if (buffer.size() > bytes) buffer = HugeBuffer(bytes);  // Spare bytes would hide an overrun.
 #endif
-  if (buffer.size() < bytes) buffer = Buffer(bytes);
+  if (buffer.size() < bytes) buffer = HugeBuffer(bytes);
   return buffer.data();
 }
 

@@ -3,11 +3,10 @@
 // below are cycles on one core, fitted to whole models on two Zen 3 cores.
 #include "tf_ops/core/chain/schedule.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "tf_ops/core/base/cache_size.h"
 #include "tf_ops/core/base/memory.h"
 #include "tf_ops/core/chain/fusion.h"
 
@@ -19,11 +18,7 @@ constexpr int kMostSteps = 16;
 constexpr int64_t kMostRows = 4096, kMostBufferBytes = 4 << 20;
 
 // What a thread can expect to stay in its own caches.
-double CacheBytes() {
-  constexpr long kLeast = 512 << 10;
-  static const double bytes = 0.6 * std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), kLeast);
-  return bytes;
-}
+double CacheBytes() { return 0.6 * OwnCacheBytes(); }
 
 // To write a tensor and read it again.
 double Traffic(double bytes, int threads) {

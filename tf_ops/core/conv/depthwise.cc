@@ -124,8 +124,9 @@ bool Handles(const ConvMethod&, const ConvOp& op) {
 Cost CostOf(const ConvMethod&, const ConvOp& op) {
   const Family& family = op.filter->family();
   const int64_t dots = op.shape.height * DivideUp(op.shape.width, family.depthwise.taps);
-  const double per_pixel = 1.0 * dots * DivideUp(op.shape.outputs, family.lanes) +
-                           FinishingCycles(family, op, op.shape.outputs);
+  const double per_pixel =
+      family.depthwise.cycles_per_dot * dots * DivideUp(op.shape.outputs, family.lanes) +
+      FinishingCycles(family, op, op.shape.outputs);
   return CostWithWeights(OutputPixels(op.window) * per_pixel, 4 * dots * op.shape.outputs);
 }
 

@@ -5,6 +5,7 @@
 
 #include "tf_ops/core/base/prepared_epilogue.h"
 #include "tf_ops/core/base/window.h"
+#include "tf_ops/core/conv/code_epilogue.h"
 
 namespace octet {
 namespace {
@@ -15,16 +16,24 @@ constexpr int64_t kBlockTiles = 9;
 constexpr int64_t kMaxBlockRows = 128;
 constexpr int64_t kMaxBlockBytes = 448 << 10;
 
+// Without a buffer of sums, a shallow layer's block may grow until it has this much to multiply.
+constexpr int64_t kWorthwhileMacs = 1 << 20, kMaxFinishedTiles = 64;
+
 struct TileShape {
   int64_t rows, channels;
 };
 
 // A small layer is cut into about `wanted` tiles: by channels, which costs nothing, and then by
 // rows if threads would still be idle.
-TileShape CutTiles(const Gemm& gemm, const Panels& panels, int64_t pixels, int64_t wanted) {
+TileShape CutTiles(const Gemm& gemm, const Panels& panels, int64_t pixels, int64_t wanted,
+                   bool finishes) {
   const int64_t tile_bytes = panels.depth() * SizeOf(gemm.input) * gemm.tile_rows;
   const int64_t tiles = DivideUp(pixels, gemm.tile_rows);
-  const int64_t most = std::min(kBlockTiles, kMaxBlockRows / gemm.tile_rows);
+  int64_t most = std::min(kBlockTiles, kMaxBlockRows / gemm.tile_rows);
+  if (finishes) {
+    const int64_t tile_macs = tile_bytes * std::min(panels.channels(), kChunk);
+    most = std::clamp(kWorthwhileMacs / tile_macs, most, kMaxFinishedTiles);
+  }
   int64_t blocks = DivideUp(tiles, std::clamp<int64_t>(kMaxBlockBytes / tile_bytes, 1, most));
   int64_t chunk = kChunk;
   while (chunk > panels.width() && blocks * DivideUp(panels.channels(), chunk) < wanted) chunk /= 2;
@@ -53,19 +62,20 @@ class TiledProduct : public Layer {
         groups_(product_->groups()),
         outputs_(product_->panels().channels()),
         stride_(SpreadStride(product_->RowBytes())),
-        starts_(op.shape.outputs + kChunk) {
+        starts_((op.shape.outputs + kChunk) * sizeof(int32_t)) {
     const Panels& panels = product_->panels();
     const int64_t wanted = WantedTiles(threads, 1.0 * pixels_ * groups_ * panels.size());
-    cut_ = CutTiles(gemm_, panels, pixels_, DivideUp(wanted, groups_));
+    if (gemm_.finishes && CodeEpilogue::Suits(op)) codes_.emplace(op);
+    cut_ = CutTiles(gemm_, panels, pixels_, DivideUp(wanted, groups_), codes_.has_value());
     chunks_ = DivideUp(outputs_, cut_.channels);
     tiles_ = DivideUp(pixels_, cut_.rows) * groups_ * chunks_;
-    rows_at_ = cut_.rows * kChunk * sizeof(int32_t);
+    rows_at_ = codes_ ? 0 : cut_.rows * kChunk * sizeof(int32_t);
     extra_at_ = rows_at_ + cut_.rows * stride_ + 2 * kCacheLine;
     scratch_bytes_ = RoundUp(extra_at_ + product_->ExtraBytes(cut_.rows), kCacheLine);
 
     const int offset = product_->centres() ? 0 : OffsetOf(gemm_.input) - op.zero_point;
     const std::vector<int32_t>& sums = op.filter->weights().sums;
-    std::transform(sums.begin(), sums.end(), starts_.begin(),
+    std::transform(sums.begin(), sums.end(), starts_.data<int32_t>(),
                    [&](int32_t sum) { return offset * sum; });
   }
 
@@ -85,12 +95,9 @@ class TiledProduct : public Layer {
     return {scratch + rows_at_, stride_, part.rows, scratch + extra_at_};
   }
 
-  // Leaves the sums of `a`'s rows at the start of the scratch, and gives their block.
-  Block Multiply(const Part& part, const uint8_t* a, int64_t stride, const Destination& to,
-                 uint8_t* scratch) const {
-    const Block block =
-        BlockAt(to, {scratch, source_}, kChunk, part.pixel, part.rows, part.channel, part.channels);
-    Prefetch(*to.epilogue, block);
+  // Without `codes`, the sums of `a`'s rows go to the start of the scratch.
+  void Multiply(const Part& part, const uint8_t* a, int64_t stride, uint8_t* scratch,
+                const CodeBlock& codes = {}) const {
     product_->Multiply({.a = a,
                         .stride = stride,
                         .rows = part.rows,
@@ -98,8 +105,16 @@ class TiledProduct : public Layer {
                         .group = part.group,
                         .first = part.first,
                         .channels = part.channels,
-                        .start = &starts_[part.channel],
-                        .sums = reinterpret_cast<int32_t*>(scratch)});
+                        .start = starts_.data<int32_t>() + part.channel,
+                        .sums = reinterpret_cast<int32_t*>(scratch),
+                        .codes = codes});
+  }
+
+  // The block that will finish those sums.
+  Block Expect(const Part& part, const Destination& to, const uint8_t* scratch) const {
+    const Block block =
+        BlockAt(to, {scratch, source_}, kChunk, part.pixel, part.rows, part.channel, part.channels);
+    Prefetch(*to.epilogue, block);
     return block;
   }
 
@@ -108,10 +123,11 @@ class TiledProduct : public Layer {
   const Type source_;
   const PreparedEpilogue epilogue_;
   const int64_t pixels_, groups_, outputs_, stride_;
+  std::optional<CodeEpilogue> codes_;  // if the kernel finishes its own sums
   TileShape cut_;
 
  private:
-  std::vector<int32_t> starts_;  // of each channel's sum: what the zero point adds
+  const Buffer starts_;  // of each channel's sum: what the zero point adds
   int64_t chunks_, rows_at_, extra_at_;
 };
 
@@ -139,8 +155,15 @@ class DirectLayer : public TiledProduct {
       a = rows.data;
       stride = rows.stride;
     }
+    if (codes_) {
+      Multiply(part, a, stride, scratch.data,
+               codes_->At(operands, part.pixel, part.channel, part.channels, part.channel));
+      return true;
+    }
     const Destination to = epilogue_.To(operands);
-    to.finish(*to.epilogue, Multiply(part, a, stride, to, scratch.data));
+    const Block block = Expect(part, to, scratch.data);
+    Multiply(part, a, stride, scratch.data);
+    to.finish(*to.epilogue, block);
     return true;
   }
 
@@ -197,7 +220,8 @@ class DynamicLayer : public TiledProduct {
       finite = std::none_of(encodings, encodings + part.rows, is_nan);
     }
     const Destination to = epilogue_.To(operands);
-    const Block block = Multiply(part, rows.data, rows.stride, to, scratch.data);
+    const Block block = Expect(part, to, scratch.data);
+    Multiply(part, rows.data, rows.stride, scratch.data);
     filter_.family().scale_rows({.sums = reinterpret_cast<int32_t*>(scratch.data),
                                  .stride = kChunk,
                                  .rows = part.rows,

@@ -1,6 +1,21 @@
 #include "tf_ops/core/conv/product.h"
 
 namespace octet {
+namespace {
+
+// At most `count` channels of a block, from `first` on.
+CodeBlock Columns(CodeBlock block, int64_t first, int64_t count) {
+  if (!block.out) return block;
+  block.scale += first;
+  block.bias += first;
+  block.residual_scale += first;
+  if (block.residual) block.residual += first;
+  block.out += first;
+  block.channels = std::min(count, block.channels - first);
+  return block;
+}
+
+}  // namespace
 
 int64_t Product::GroupsToMerge(const FilterShape& shape) {
   constexpr int64_t kUsefulWidth = 16;
@@ -64,7 +79,8 @@ void Product::Multiply(const Args& args) const {
                     .sums_stride = kChunk,
                     .next = next == packed_.data() + packed_.size() ? packed_.data() : next,
                     .next_bytes = panels_.size(0),
-                    .scratch = args.extra});
+                    .scratch = args.extra,
+                    .codes = Columns(args.codes, n, panels_.width())});
   }
 }
 

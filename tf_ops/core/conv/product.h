@@ -2,6 +2,7 @@
 #ifndef TF_OPS_CORE_CONV_PRODUCT_H_
 #define TF_OPS_CORE_CONV_PRODUCT_H_
 
+#include "tf_ops/core/base/huge_buffer.h"
 #include "tf_ops/core/conv/weights.h"
 
 namespace octet {
@@ -25,7 +26,8 @@ class Product {
     uint8_t* extra;
     int64_t group, first, channels;
     const int32_t* start;
-    int32_t* sums;  // [row][kChunk]
+    int32_t* sums;         // [row][kChunk]
+    CodeBlock codes = {};  // see GemmArgs
   };
 
   Product(const Gemm& gemm, int lanes, const Weights& weights);
@@ -63,7 +65,7 @@ class Product {
   const Gemm& gemm_;
   const int64_t merged_, groups_, inputs_;
   const Panels panels_;
-  const Buffer packed_;
+  const HugeBuffer packed_;
 };
 
 }  // namespace octet

@@ -15,6 +15,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "tf_ops/core/base/cache_size.h"
+#include "tf_ops/core/base/huge_buffer.h"
 #include "tf_ops/core/base/prepared_epilogue.h"
 #include "tf_ops/core/base/window.h"
 
@@ -28,7 +30,7 @@ constexpr FilterRow kFilterTransform4[] = {{6, 0, 0}, {-4, -4, -4}, {-4, 4, -4},
 
 // A block of tiles is sized so that its transformed inputs stay in the second-level cache, yet
 // enough tiles share each pass over the weights.
-constexpr int64_t kBlockBytes = 160 << 10;
+constexpr int64_t kCacheShares = 3;
 constexpr int64_t kMinBlockTiles = 18, kMaxBlockTiles = 36;
 
 // out = the sum of coefficients[i] * rows[i], for three rows `stride` apart.
@@ -69,8 +71,8 @@ struct TransformedFilter {
     }
   }
 
-  const Panels panels;  // of one position
-  const Buffer packed;  // int16 [panel][position]
+  const Panels panels;      // of one position
+  const HugeBuffer packed;  // int16 [panel][position]
 };
 
 // One tile of the layer is a block of Winograd's tiles, for one panel of channels.
@@ -91,11 +93,13 @@ class WinogradLayer : public Layer {
         tile_stride_(RoundUp(w_.channels * sizeof(int16_t), kCacheLine)),
         padding_(w_.channels, op.zero_point),
         zeros_(width_) {
-    const int64_t most =
-        std::clamp(kBlockBytes / (positions_ * tile_stride_), kMinBlockTiles, kMaxBlockTiles);
+    const int64_t most = std::clamp(OwnCacheBytes() / kCacheShares / (positions_ * tile_stride_),
+                                    kMinBlockTiles, kMaxBlockTiles);
     const int64_t wanted = WantedTiles(threads, 1.0 * total_ * positions_ * filter_->panels.size());
-    const int64_t fewest = std::max(DivideUp(total_, most), DivideUp(wanted / 4, panel_count_));
-    block_ = std::min(total_, RoundUp(DivideUp(total_, fewest), family_.word_gemm.tile_rows));
+    int64_t blocks = std::max(DivideUp(total_, most), DivideUp(wanted / 4, panel_count_));
+    // Threads that share a block both transform its inputs.
+    if (blocks > threads) blocks = RoundUp(blocks, threads);
+    block_ = DivideUp(total_, blocks);
     tiles_ = DivideUp(total_, block_) * panel_count_;
 
     // Scratch: the transformed inputs, one panel's products, and its outputs.

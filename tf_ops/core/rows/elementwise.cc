@@ -29,8 +29,8 @@ class SpanLayer : public Layer {
         epilogue_(op.epilogue),
         finish_(family.finisher(source, op.epilogue, op.has_residual)),
         count_(count) {
-    constexpr int64_t kUnit = 16, kWideEnough = 64;
-    width_ = channels < kWideEnough ? std::lcm(channels, kUnit) : channels;
+    constexpr int64_t kWidest = 64;  // a vector of codes
+    width_ = channels < kWidest ? std::lcm(channels, kWidest) : channels;
     span_ = width_ > kSpan ? kSpan : kSpan / width_ * width_;
     tiles_ = DivideUp(count, span_);
     if (width_ == channels) return;

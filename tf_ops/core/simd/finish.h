@@ -55,9 +55,9 @@ constexpr bool kPacksWholeVectors = false;
 template <class V>
 constexpr bool kPacksWholeVectors<V, decltype(void(sizeof(&V::PackSaturating)))> = true;
 
-// Turns int32 sums into a whole vector of codes in each row. Where a family narrows with
+// Makes a whole vector of codes in each row. Where a family narrows with
 // saturation, that and a byte's maximum do the work of the lower bound.
-template <class V, bool kResidual>
+template <class V, Type kSource, bool kResidual>
 void FinishVector(const Epilogue& epilogue, const Block& block, int64_t c) {
   using Float = typename V::Float;
   using Int = typename V::Int;
@@ -78,16 +78,25 @@ void FinishVector(const Epilogue& epilogue, const Block& block, int64_t c) {
   const Float lows[kParts] = {low, low, low, low};
   const auto lowest = V::PackSaturating(lows, zero_point);
 
-  const int32_t* sums = static_cast<const int32_t*>(b.source.data) + c;
-  for (int64_t row = 0, at = c; row < b.rows; ++row, sums += b.source_stride, at += b.stride) {
+  const auto codes = [](const uint8_t* from, int zero) {
+    return __builtin_convertvector(V::WidenToInts(from) - zero, Float);
+  };
+  constexpr int64_t kSize = SizeOf(kSource);
+  const uint8_t* source = static_cast<const uint8_t*>(b.source.data) + c * kSize;
+  for (int64_t row = 0, at = c; row < b.rows;
+       ++row, source += b.source_stride * kSize, at += b.stride) {
     Float v[kParts];
     OCTET_UNROLL
     for (int p = 0; p < kParts; ++p) {
-      v[p] = __builtin_convertvector(Load<Int>(sums + p * V::kLanes), Float) * scale[p] + bias[p];
+      const uint8_t* const from = source + p * V::kLanes * kSize;
+      const Float t = kSource == Type::kUint8   ? codes(from, b.source.zero_point)
+                      : kSource == Type::kInt32 ? __builtin_convertvector(Load<Int>(from), Float)
+                                                : Load<Float>(from);
+      v[p] = t * scale[p] + bias[p];
       if constexpr (kResidual) {
-        const Int codes =
-            V::WidenToInts(static_cast<const uint8_t*>(b.residual) + at + p * V::kLanes);
-        v[p] += __builtin_convertvector(codes - residual_zero_point, Float) * residual_scale[p];
+        v[p] += codes(static_cast<const uint8_t*>(b.residual) + at + p * V::kLanes,
+                      residual_zero_point) *
+                residual_scale[p];
       }
       v[p] = Min(high, v[p]);
     }
@@ -176,10 +185,9 @@ void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count c
 template <class V, Type kSource, Form kForm>
 void Finish(const Epilogue& e, const Block& b) {
   int64_t done = 0;
-  if constexpr (kSource == Type::kInt32 && kForm <= Form::kCodesWithResidualCodes &&
-                kPacksWholeVectors<V>) {
+  if constexpr (kForm <= Form::kCodesWithResidualCodes && kPacksWholeVectors<V>) {
     for (; done + V::kBytes <= b.channels; done += V::kBytes) {
-      FinishVector<V, kForm == Form::kCodesWithResidualCodes>(e, b, done);
+      FinishVector<V, kSource, kForm == Form::kCodesWithResidualCodes>(e, b, done);
     }
   }
   ForEachUnit(b.channels - done,

@@ -13,6 +13,7 @@ template <class V, Input kInput>
 struct RunWriter {
   static constexpr int kSize = SizeOf(kInput);
   static constexpr int kCodes = V::kBytes / kSize;
+  static constexpr bool kCopiesPlainly = kInput == Input::kBytes;
 
   OCTET_INLINE auto Convert(const uint8_t* codes) {
     if constexpr (kInput == Input::kWords) {
@@ -22,10 +23,12 @@ struct RunWriter {
     }
   }
 
-  // Reads up to a vector past the run.
+  // Reads and writes up to a vector past the run.
   OCTET_INLINE void CopyVectors(const uint8_t* from, int64_t count, uint8_t* to) {
     int64_t i = 0;
     do {
+      // GCC 12 would jam the loops of successive runs, and put one's surplus over the next.
+      asm volatile("");
       Store(to + i * kSize, Convert(from + i));
     } while ((i += kCodes) < count);
   }
@@ -68,6 +71,33 @@ void GatherCells(const GatherArgs& a, const uint8_t* image, const uint8_t* end, 
   }
 }
 
+// `count` patches in a row that are a run for each kernel row. A short run, as in a first layer,
+// is one store of the narrowest vector that holds it.
+template <class Writer>
+void GatherRuns(const GatherArgs& a, const uint8_t* corner, int64_t count, uint8_t* to) {
+  const Window& w = *a.window;
+  const int64_t run = w.x.kernel * a.channels, height = w.y.kernel, row_stride = a.row_stride;
+  const int64_t down = w.y.dilation * w.x.input * w.channels, right = w.x.stride * w.channels;
+  const auto each = [&](auto rows, auto copy) {
+    for (; count > 0; --count, corner += right, to += row_stride) {
+      for (int64_t ky = 0; ky < rows; ++ky) copy(corner + ky * down, to + ky * run * Writer::kSize);
+    }
+  };
+  const auto each_as = [&](auto vector) {
+    const auto copy = [](auto* from, auto* to) { Store(to, Load<decltype(vector)>(from)); };
+    height == 3   ? each(Constant<3>(), copy)
+    : height == 7 ? each(Constant<7>(), copy)
+                  : each(height, copy);
+  };
+  if constexpr (Writer::kCopiesPlainly) {
+    if (run <= kUnit) return each_as(Unit{});
+    if constexpr (Writer::kCodes >= 2 * kUnit) {
+      if (run <= 2 * kUnit) return each_as(Vectors<2 * kUnit>::Bytes{});
+    }
+  }
+  each(height, [&](auto* from, auto* to) { Writer::CopyVectors(from, run, to); });
+}
+
 template <class V, Input kInput>
 void Gather(const GatherArgs& args) {
   using Writer = RunWriter<V, kInput>;
@@ -94,15 +124,14 @@ void Gather(const GatherArgs& args) {
       x_limit = room >= row_bytes ? last_x : room < 0 ? -1 : Min(last_x, room / w.channels);
     }
     int64_t x = ox * w.x.stride - w.x.padding;
-    for (int64_t i = 0; i < pixels; ++i, x += w.x.stride, to += a.row_stride) {
+    for (int64_t i = 0, count; i < pixels;
+         i += count, x += count * w.x.stride, to += count * a.row_stride) {
       if (x < 0 || x > x_limit) {
+        count = 1;
         GatherCells<Writer>(args, image_bytes ? a.x + image : a.x, end, y, x, to);
-        continue;
-      }
-      const int64_t corner = image + y * row_bytes + x * w.channels;
-      for (int64_t ky = 0; ky < w.y.kernel; ++ky) {
-        Writer::CopyVectors(a.x + corner + ky * w.y.dilation * row_bytes, run,
-                            to + ky * run * Writer::kSize);
+      } else {
+        count = Min(pixels - i, (x_limit - x) / w.x.stride + 1);
+        GatherRuns<Writer>(args, a.x + image + y * row_bytes + x * w.channels, count, to);
       }
     }
     pixel += pixels;

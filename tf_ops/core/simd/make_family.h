@@ -24,7 +24,8 @@ constexpr Gemm MakeGemm(void (*multiply)(const GemmArgs&)) {
           .step = D::kTaps,
           .tile_rows = D::kRows,
           .tile_vectors = D::kVectors,
-          .macs_per_cycle = D::kMacsPerCycle};
+          .macs_per_cycle = D::kMacsPerCycle,
+          .finishes = kFinishes<D>};
 }
 
 // D multiplies codes by int8 weights. WordDot, if any, multiplies int16 for Winograd.

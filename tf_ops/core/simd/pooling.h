@@ -29,6 +29,12 @@ void MaxPatch(const Patch& cells, uint8_t at_least, uint8_t* out) {
     Store(out + c, low);
     Store(out + c + V::kBytes, high);
   }
+  if (c + V::kBytes <= patch.channels) {
+    Bytes best = Splat<Bytes>(at_least);
+    ForEachCell(patch, c, [&](const uint8_t* cell) { best = Max(best, Load<Bytes>(cell)); });
+    Store(out + c, best);
+    c += V::kBytes;
+  }
   ForEachUnit(patch.channels - c, [&](int64_t unit, auto count) {
     Unit best = Splat<Unit>(at_least);
     ForEachCell(patch, c + unit,

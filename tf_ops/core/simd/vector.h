@@ -14,6 +14,10 @@
 #include <cstring>
 #include <type_traits>
 
+#ifdef __AVX512BW__
+#include "tf_ops/core/simd/intrinsics.h"
+#endif
+
 #include "tf_ops/core/base/activations.h"
 #include "tf_ops/core/base/family.h"
 
@@ -66,15 +70,48 @@ OCTET_INLINE void Store(void* to, T value) {
 }
 
 // The same for the first `bytes` bytes only; the others load as zero.
+#ifdef __AVX512BW__
+// A byte that its mask leaves out is not touched, and cannot fault.
+OCTET_INLINE uint64_t FirstBits(int64_t count) { return count > 0 ? ~0ull >> (64 - count) : 0; }
+
+template <class T>
+OCTET_INLINE T LoadPart(const void* from, int64_t bytes) {
+  const uint64_t mask = FirstBits(bytes);
+  if constexpr (sizeof(T) == 16) return BitCast<T>(_mm_maskz_loadu_epi8(mask, from));
+  if constexpr (sizeof(T) == 32) return BitCast<T>(_mm256_maskz_loadu_epi8(mask, from));
+  if constexpr (sizeof(T) == 64) return BitCast<T>(_mm512_maskz_loadu_epi8(mask, from));
+}
+
+template <class T>
+OCTET_INLINE void StorePart(void* to, T value, int64_t bytes) {
+  const uint64_t mask = FirstBits(bytes);
+  if constexpr (sizeof(T) == 16) _mm_mask_storeu_epi8(to, mask, BitCast<__m128i>(value));
+  if constexpr (sizeof(T) == 32) _mm256_mask_storeu_epi8(to, mask, BitCast<__m256i>(value));
+  if constexpr (sizeof(T) == 64) _mm512_mask_storeu_epi8(to, mask, BitCast<__m512i>(value));
+}
+#else
+template <class T>
+OCTET_INLINE T LoadPart(const void* from, int64_t bytes) {
+  T value = {};
+  if (bytes > 0) memcpy(&value, from, bytes);
+  return value;
+}
+
+template <class T>
+OCTET_INLINE void StorePart(void* to, T value, int64_t bytes) {
+  const T copy = value;
+  if (bytes > 0) memcpy(to, &copy, bytes);
+}
+#endif
+
+// Likewise for any count, with the commonest ones as plain moves.
 template <class T>
 OCTET_INLINE T LoadFirst(const void* from, int64_t bytes) {
   if (bytes >= int64_t{sizeof(T)}) return Load<T>(from);
   if constexpr (sizeof(T) == kUnit) {
     if (bytes == 8) return BitCast<T>(VectorOf<uint64_t, kUnit>::type{Load<uint64_t>(from), 0});
   }
-  T value = {};
-  if (bytes > 0) memcpy(&value, from, bytes);
-  return value;
+  return LoadPart<T>(from, bytes);
 }
 
 template <class T>
@@ -83,8 +120,7 @@ OCTET_INLINE void StoreFirst(void* to, T value, int64_t bytes) {
   if constexpr (sizeof(T) == kUnit) {
     if (bytes == 8) return Store(to, BitCast<VectorOf<uint64_t, kUnit>::type>(value)[0]);
   }
-  const T copy = value;
-  if (bytes > 0) memcpy(to, &copy, bytes);
+  StorePart(to, value, bytes);
 }
 
 // Subtracting zero keeps the sign of a float zero, where adding would not.
@@ -95,12 +131,12 @@ OCTET_INLINE T Splat(Scalar scalar) {
 
 // Both give `b` if either is NaN, as the x86 instructions do.
 template <class T>
-OCTET_INLINE T Min(T a, T b) {
+OCTET_INLINE constexpr T Min(T a, T b) {
   return a < b ? a : b;
 }
 
 template <class T>
-OCTET_INLINE T Max(T a, T b) {
+OCTET_INLINE constexpr T Max(T a, T b) {
   return b < a ? a : b;
 }
 

@@ -1,21 +1,8 @@
-// What the x86 families share. With OCTET_SIMDE their intrinsics are emulated, so that tests can
-// run a family on a CPU that lacks it.
+// What the x86 families share.
 #ifndef TF_OPS_CORE_SIMD_X86_H_
 #define TF_OPS_CORE_SIMD_X86_H_
 
-#ifdef OCTET_SIMDE
-#include "tests/core/simde.h"
-#else
-// GCC 12 warns of the undefined vectors inside its own AVX-512 intrinsics.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#ifndef __clang__
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
-#include <immintrin.h>
-#pragma GCC diagnostic pop
-#endif
-
+#include "tf_ops/core/simd/intrinsics.h"
 #include "tf_ops/core/simd/vector.h"
 
 namespace octet {

@@ -19,6 +19,24 @@ struct Zmm : Vectors<64> {
     return BitCast<Unit>(low_bytes) + static_cast<uint8_t>(zero_point);
   }
 
+  // As Ymm's.
+  OCTET_INLINE Bytes PackSaturating(const Float* parts, int zero_point) {
+    __m512i words[2];
+    for (int i = 0; i < 2; ++i) {
+      words[i] = _mm512_adds_epi16(
+          _mm512_packs_epi32(_mm512_cvtps_epi32(BitCast<__m512>(parts[2 * i])),
+                             _mm512_cvtps_epi32(BitCast<__m512>(parts[2 * i + 1]))),
+          _mm512_set1_epi16(zero_point));
+    }
+    constexpr Int kOrder = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    return BitCast<Bytes>(_mm512_permutexvar_epi32(BitCast<__m512i>(kOrder),
+                                                   _mm512_packus_epi16(words[0], words[1])));
+  }
+
+  OCTET_INLINE Int WidenToInts(const uint8_t* codes) {
+    return BitCast<Int>(_mm512_cvtepu8_epi32(BitCast<__m128i>(Load<Unit>(codes))));
+  }
+
   OCTET_INLINE Words WidenToWords(const uint8_t* codes) {
     return BitCast<Words>(_mm512_cvtepu8_epi16(BitCast<__m256i>(Load<Ymm::Bytes>(codes))));
   }

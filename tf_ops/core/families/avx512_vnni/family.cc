@@ -1,21 +1,15 @@
 // VNNI on 512-bit vectors: a tile of 6 rows by 64 channels takes 24 of the 32 registers.
-#include "tf_ops/core/simd/make_family.h"
+#include "tf_ops/core/families/vnni/make_vnni.h"
 #include "tf_ops/core/simd/zmm.h"
 
 namespace octet {
 namespace {
 
-struct ByteDot {
+struct Tile {
   using Vec = Zmm;
   using Int = Vec::Int;
-  static constexpr Input kInput = Input::kBytes;
-  static constexpr int kTaps = 4, kRows = 6, kVectors = 4, kSums = 24;
-  static constexpr float kMacsPerCycle = 110;
-
-  OCTET_INLINE Int Dot(Int sum, Int x, Int w) {
-    return BitCast<Int>(
-        _mm512_dpbusd_epi32(BitCast<__m512i>(sum), BitCast<__m512i>(x), BitCast<__m512i>(w)));
-  }
+  static constexpr int kRows = 6, kVectors = 4, kSums = 24;
+  static constexpr float kMacsPerCycle = 62, kWordMacsPerCycle = 31;
 
   // A 4 x 16 transpose: groups of four channels across the quarters, then bytes within each.
   OCTET_INLINE void Interleave(const Unit* taps, Int* words) {
@@ -31,19 +25,8 @@ struct ByteDot {
   }
 };
 
-struct WordDot : ByteDot {
-  static constexpr Input kInput = Input::kWords;
-  static constexpr int kTaps = 2;
-  static constexpr float kMacsPerCycle = 45;
-
-  OCTET_INLINE Int Dot(Int sum, Int x, Int w) {
-    return BitCast<Int>(
-        _mm512_dpwssd_epi32(BitCast<__m512i>(sum), BitCast<__m512i>(x), BitCast<__m512i>(w)));
-  }
-};
-
 }  // namespace
 
-constexpr Family kAvx512Vnni = MakeFamily<ByteDot, WordDot>("avx512_vnni");
+constexpr Family kAvx512Vnni = MakeVnni<Tile>("avx512_vnni");
 
 }  // namespace octet

@@ -73,7 +73,13 @@ def test_the_core_equals_the_reference_when_clang_compiles_it(tmp_path):
 @on_x86
 def test_emulated_x86_families_equal_the_reference(native, tmp_path):
     require(Path("/usr/include/simde").is_dir(), "SIMDe (Debian: libsimde-dev)")
-    flags = ["-DOCTET_SIMDE", "-O1", "-w", *["-mavx2"] * ("avx2" in supported_isas())]
+    flags = [
+        "-DOCTET_SIMDE",
+        "-DOCTET_UNROLL=",
+        "-O1",
+        "-w",
+        *["-mavx2"] * ("avx2" in supported_isas()),
+    ]
     emulated = sources({f"core/families/{name}": flags for name in WIDE})
     objects = native | compile_all(CXX, emulated, tmp_path)
     output = run(link(CXX, objects, tmp_path), "60", *WIDE)

@@ -21,7 +21,11 @@
 #include "tf_ops/core/base/activations.h"
 #include "tf_ops/core/base/family.h"
 
+// Tests that emulate or instrument each instruction define it as nothing, and so compile far
+// sooner.
+#ifndef OCTET_UNROLL
 #define OCTET_UNROLL _Pragma("GCC unroll 36")
+#endif
 
 namespace octet {
 namespace {

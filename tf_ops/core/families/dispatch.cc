@@ -68,7 +68,12 @@ std::vector<const Family*> SupportedFamilies() {
   if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI)) {
     families.push_back(&kAvxVnni);
   }
-  if (avx512 && __builtin_cpu_supports("avx512vnni")) families.push_back(&kAvx512Vnni);
+  if (avx512 && __builtin_cpu_supports("avx512vnni")) {
+    // Zen 4 and Intel's client cores multiply one 512-bit vector a cycle, and the others two.
+    const bool one_port = __builtin_cpu_is("amdfam19h") || __builtin_cpu_is("icelake-client") ||
+                          __builtin_cpu_is("tigerlake") || __builtin_cpu_is("rocketlake");
+    families.push_back(one_port ? &kAvx512Vnni : &kAvx512VnniTwoPorts);
+  }
 #else
   if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return families;
   families.push_back(&kNeonDot);

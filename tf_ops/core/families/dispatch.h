@@ -10,7 +10,8 @@
 namespace octet {
 
 // Each is defined in its own folder, and may run only on a CPU that has its instructions.
-extern const Family kPortable, kAvx2, kAvx512, kAvxVnni, kAvx512Vnni, kNeonDot, kNeonI8mm;
+extern const Family kPortable, kAvx2, kAvx512, kAvxVnni, kAvx512Vnni, kAvx512VnniTwoPorts, kNeonDot,
+    kNeonI8mm;
 
 // The families that this CPU and operating system can run, slowest first.
 std::vector<const Family*> SupportedFamilies();

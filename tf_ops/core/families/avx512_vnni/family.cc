@@ -29,4 +29,12 @@ struct Tile {
 
 constexpr Family kAvx512Vnni = MakeVnni<Tile>("avx512_vnni");
 
+// The same kernels. Products that cost half as much make Winograd's larger weights pay less often.
+constexpr Family kAvx512VnniTwoPorts = [] {
+  Family family = kAvx512Vnni;
+  family.gemm.macs_per_cycle *= 2;
+  family.word_gemm.macs_per_cycle *= 2;
+  return family;
+}();
+
 }  // namespace octet

@@ -80,7 +80,7 @@ class Case {
   // For values of `t` of about `magnitude`, and a residual of `count` elements if any.
   Epilogue MakeEpilogue(int64_t channels, int64_t count, float magnitude) {
     Epilogue e;
-    e.activation = Chance(60) ? Activation::kNone : static_cast<Activation>(Int(1, 8));
+    e.activation = Chance(60) ? Activation::kNone : static_cast<Activation>(Int(1, 9));
     e.alpha = Real(-0.5, 0.5);
     const float range = e.activation == Activation::kNone ? 100 : 6;
     e.scale = Parameter(channels, -range / magnitude, range / magnitude);
@@ -249,6 +249,46 @@ struct NormCase : Case {
   const float* x;
 };
 
+struct GroupNormCase : Case {
+  explicit GroupNormCase(uint32_t seed) : Case(seed) {
+    norm.groups = Chance(30) ? Channels() : OneOf({1, 2, 3, 8, 32});
+    norm.channels = norm.groups * (norm.groups > 32 ? Int(1, 2) : Int(1, 12));
+    norm.batch = Int(1, 3);
+    // The longest overflow a sum of squares in int32.
+    norm.pixels = norm.channels < 8 && Chance(30) ? 34000 : Int(1, Chance(20) ? 300 : 20);
+    norm.step =
+        Chance(10) ? Parameter(norm.channels, 1e30f, 8e37f) : Parameter(norm.channels, 0.01f, 0.1f);
+    norm.epsilon = Chance(20) ? FLT_MIN : 1e-3f;
+    x = Codes(count());
+    epilogue = MakeEpilogue(norm.channels, count(), 2);
+  }
+
+  int64_t count() const { return norm.batch * norm.pixels * norm.channels; }
+
+  GroupNorm norm;
+  Operand x;
+  Epilogue epilogue;
+};
+
+struct ResizeCase : Case {
+  explicit ResizeCase(uint32_t seed) : Case(seed) {
+    const auto axis = [&](int64_t longest) {
+      return Stretch{Int(1, 9), Int(1, longest), seed % 3 == 1, seed % 3 == 2};
+    };
+    resize = {Int(1, 2), axis(9), axis(Chance(10) ? 300 : 20), Chance(5) ? 300 : Channels()};
+    x = Codes(resize.batch * resize.y.input * resize.x.input * resize.channels);
+    epilogue = MakeEpilogue(resize.channels, count(), 100);
+  }
+
+  int64_t count() const {
+    return resize.batch * resize.y.output * resize.x.output * resize.channels;
+  }
+
+  Resize resize;
+  Operand x;
+  Epilogue epilogue;
+};
+
 struct AttentionCase : Case {
   explicit AttentionCase(uint32_t seed) : Case(seed) {
     const auto length = [&] { return Chance(70) ? Int(1, 20) : OneOf({24, 48, 64}) + Int(-1, 1); };
@@ -275,6 +315,10 @@ struct AttentionCase : Case {
     for (int64_t i = 0; i < bias_count; ++i) bias[i] = Chance(percent) ? mask : bias[i];
     if (bias_count && Chance(5)) bias[Int(0, bias_count - 1)] = Chance(50) ? NAN : INFINITY;
     a.bias = bias;
+    if (Chance(60)) return;
+    float* const gate = Floats(bias_count, -1, 1);
+    for (int64_t i = 0; i < bias_count; ++i) gate[i] *= Chance(50);
+    a.gate = gate;
   }
 
   int64_t count() const { return a.batch * a.queries * a.heads * a.value.size; }
@@ -307,7 +351,7 @@ Operands OperandsOf(const ProductCase& c) {
   return {{c.x.data, c.epilogue.residual.data}};
 }
 inline Operands OperandsOf(const AttentionCase& c) {
-  return {{c.a.query.data, c.a.bias, c.a.key.data, c.a.value.data}};
+  return {{c.a.query.data, c.a.bias, c.a.key.data, c.a.value.data, c.a.gate}};
 }
 
 // Describes the first difference, or gives "". NaNs are equal whatever their payload.

@@ -176,6 +176,15 @@ void CheckPooling(uint32_t seed) {
         {{x.data, e.residual.data}});
 }
 
+void CheckImages(uint32_t seed) {
+  const GroupNormCase n(seed);
+  Check("group norm", seed, n.epilogue.type, n.count(), GroupNormOp{OpOf(n.x, n.epilogue), n.norm},
+        OperandsOf(n));
+  const ResizeCase r(seed);
+  Check("resize", seed, r.epilogue.type, r.count(), ResizeOp{OpOf(r.x, r.epilogue), r.resize},
+        OperandsOf(r));
+}
+
 void CheckBinary(uint32_t seed) {
   Case c(seed);
   int64_t x_count, y_count, count;
@@ -318,6 +327,8 @@ void CheckSelfCheck() {
       {"direct", [](Family& f) { f.scale_rows = [](const ScaleRowsArgs&) {}; }},
       {"max pool", [](Family& f) { f.max_patch = [](auto&, auto, auto*) {}; }},
       {"average pool", [](Family& f) { f.average_patch = [](auto&, auto, auto, auto*) {}; }},
+      {"group norm", [](Family& f) { f.sum_patch = [](auto&, auto, auto*) {}; }},
+      {"resize", [](Family& f) { f.blend = [](const BlendArgs&) {}; }},
       {"multiply", [](Family& f) { f.multiply = [](auto, auto&, auto&, auto*) {}; }},
       {"lookup", [](Family& f) { f.row_op = RowOpsBut<LookupOp>; }},
       {"quantize", [](Family& f) { f.has_nan = [](auto, auto*) { return true; }; }},
@@ -422,6 +433,7 @@ int main(int argc, char** argv) {
   for (uint32_t seed = first; seed < first + cases; ++seed) {
     CheckMobileLayers(seed);
     CheckPooling(seed);
+    CheckImages(seed);
     CheckBinary(seed);
     CheckUnary(seed);
     CheckConv(seed, DynamicCase(seed));

@@ -96,6 +96,13 @@ void CheckPooling(uint32_t seed, Comparison& compare) {
   compare.AveragePool(w, x, c.Chance(50), e);
 }
 
+void CheckImages(uint32_t seed, Comparison& compare) {
+  const GroupNormCase n(seed);
+  compare.NormalizeGroups(n.norm, n.x, n.epilogue);
+  const ResizeCase r(seed);
+  compare.ResizeBilinear(r.resize, r.x, r.epilogue);
+}
+
 void CheckBinary(uint32_t seed, Comparison& compare) {
   Case c(seed);
   int64_t x_count, y_count, count;
@@ -258,6 +265,7 @@ int main(int argc, char** argv) {
   for (uint32_t seed = 0; seed < cases; ++seed) {
     for (const uint32_t each : {2 * seed, 2 * seed + 1}) Run("convolution", each, CheckConv);
     Run("pooling", seed, CheckPooling);
+    Run("images", seed, CheckImages);
     Run("binary", seed, CheckBinary);
     Run("unary", seed, CheckUnary);
     Run("stock", seed, CheckStock);

@@ -16,7 +16,7 @@ METHODS = ["convolution", "dp4a", "mma 64x64", "mma 128x64", "mma 128x128"]
 KERNELS = [
     *METHODS,
     *(f"dynamic {method}" for method in METHODS),
-    *("depthwise", "layer norm", "attention"),
+    *("depthwise", "layer norm", "attention", "group norm", "resize"),
     *("max pool", "average pool", "add", "multiply", "quantize", "dequantize", "lookup"),
     *("relu x", "affine int8", "affine float64", "permute", "refusal"),
 ]

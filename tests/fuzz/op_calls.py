@@ -49,7 +49,7 @@ class Array:
     dtype: tf.DType
     shape: tuple
     seed: int
-    span: tuple = (-2.0, 2.0)  # of floats
+    span: tuple = (-2.0, 2.0)  # of floats, or with whole bounds of any numbers
     odd: tuple = ()  # floats to put among them, or lengths to cut summaries to
 
     def __repr__(self):
@@ -69,6 +69,8 @@ class Array:
                 values[rng.integers(count, size=len(self.odd))] = self.odd
             with np.errstate(over="ignore"):
                 values = values.astype(self.dtype.as_numpy_dtype)
+        elif isinstance(self.span[0], int):
+            values = rng.integers(*self.span, count).astype(self.dtype.as_numpy_dtype)
         else:
             noise = rng.integers(0, 256, count * self.dtype.size, np.uint8)
             ends = [noise, noise, noise | 255, noise & 0 | 128][self.seed % 4]
@@ -208,6 +210,22 @@ def _(d, op):
     return {"x": d.array(tf.uint8, shape), **_epilogue(d, op, shape[::3])}
 
 
+@recipe("OctetGroupNorm")
+def _(d, op):
+    groups = d.size(1, 4)
+    shape = [*d.shape(1), groups * d.size(1, 9)]
+    inputs = {"x": d.array(tf.uint8, shape), "step": d.per_channel(shape)}
+    return inputs | {"groups": groups, "epsilon": 1e-3} | _epilogue(d, op, shape)
+
+
+@recipe("OctetResizeBilinear")
+def _(d, op):
+    shape, side = d.sizes(4), d.choice([d.randint(1, 20)] * 9 + [1, 300])
+    inputs = {"x": d.array(tf.uint8, shape), "size": d.array(tf.int32, [2], side, side + 1)}
+    mode = d.choice([{}, {"align_corners": True}, {"half_pixel_centers": True}])
+    return inputs | mode | _epilogue(d, op, [shape[0], side, side, shape[3]])
+
+
 @recipe("OctetConv2D", "OctetDepthwiseConv2D")
 def _(d, op):
     x, weights, output, attrs = _convolution(d)
@@ -265,7 +283,8 @@ def _(d, op):
     }
     bias = d.array(tf.float32, d.broadcastable([batch, heads, queries, keys]))
     attrs = {"heads": heads, "key_size": key_size, "value_size": value_size, "starts": starts}
-    return {**inputs, "bias": d.choice([[], [bias]]), **attrs}
+    terms = [bias] * d.randint(0, 2)
+    return {**inputs, "bias": terms, "gated": len(terms) == 2, **attrs}
 
 
 def _range(d, name, shape=()):

@@ -74,7 +74,7 @@ def test_every_op_has_a_gpu_kernel_that_keeps_tensors_on_the_gpu():
         assert gpu_kernels(op), op
         on_host = {name for kernel in gpu_kernels(op) for name in kernel.host_memory_arg}
         if op not in ("OctetDataFormatVecPermute", "OctetMergeSummary"):
-            assert all(name.startswith(("min_", "max_")) for name in on_host), op
+            assert all(name.startswith(("min_", "max_", "size")) for name in on_host), op
 
 
 def converted_nodes(*arguments):
@@ -131,6 +131,8 @@ def model_op_calls(rng):
         "OctetMul": e | {"y": x[1]},
         "OctetAvgPool": wide | {"ksize": [2, 2]},
         "OctetGlobalAvgPool": wide,
+        "OctetGroupNorm": wide | {"step": floats(0.1), "groups": 4, "epsilon": 1e-3},
+        "OctetResizeBilinear": wide | {"size": [13, 5], "half_pixel_centers": True},
         "OctetDynamicMatMul": dynamic | {"weights": weights(32, 32), "residual": [tokens]},
         "OctetLayerNorm": rows | {"epsilon": 1e-3},
         "OctetAttention": joined | {"bias": [mask], "heads": 2, "key_size": 5, "value_size": 6},

@@ -69,6 +69,10 @@ Status OctetCudaMaxPool(const Queue& queue, const Window& window, const uint8_t*
                         uint8_t padding_code, uint8_t* out);
 Status OctetCudaAveragePool(const Queue& queue, const Window& window, const Operand& x,
                             bool count_padding, const Epilogue& epilogue, void* out);
+Status OctetCudaNormalizeGroups(const Queue& queue, const GroupNorm& norm, const Operand& x,
+                                const Epilogue& epilogue, void* out);
+Status OctetCudaResizeBilinear(const Queue& queue, const Resize& resize, const Operand& x,
+                               const Epilogue& epilogue, void* out);
 
 Status OctetCudaAdd(const Queue& queue, const Broadcast& shape, const Operand& x,
                     const Epilogue& epilogue, void* out);

@@ -37,7 +37,7 @@ struct Source {
 struct Work {
   Source query, key, value;
   float scale;
-  const float* bias;
+  const float *bias, *gate;
   Quad<uint32_t> bias_strides;
   Divisor heads, query_tiles, channel_tiles;
   float* out;
@@ -130,7 +130,7 @@ class Block {
     for (int j = 0; j < kLaneKeys; ++j) {
       const uint32_t key = first_key + lane_ + j * kLanes;
       scores_[j] =
-          key < work_.key.count ? scores_[j] * Splat(work_.scale) + Bias(key) : Splat(-INFINITY);
+          key < work_.key.count ? Biased(scores_[j] * Splat(work_.scale), key) : Splat(-INFINITY);
     }
   }
 
@@ -151,16 +151,16 @@ class Block {
   }
 
   // Queries past the end repeat the last one's.
-  OCTET_DEVICE Quad<float> Bias(uint32_t key) const {
-    Quad<float> bias = Splat(0.0f);
-    if (!work_.bias) return bias;
+  OCTET_DEVICE Quad<float> Biased(Quad<float> scores, uint32_t key) const {
+    if (!work_.bias) return scores + Splat(0.0f);
     const Quad<uint32_t> s = work_.bias_strides;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const uint32_t query = min(Query(i), work_.query.count - 1);
-      bias.at[i] = work_.bias[batch_ * s.at[0] + head_ * s.at[1] + query * s.at[2] + key * s.at[3]];
+      const uint32_t at = batch_ * s.at[0] + head_ * s.at[1] + query * s.at[2] + key * s.at[3];
+      scores.at[i] = (work_.gate && work_.gate[at] == 0 ? 0.0f : scores.at[i]) + work_.bias[at];
     }
-    return bias;
+    return scores;
   }
 
   OCTET_DEVICE void Mix(uint32_t first_key, Quad<float> top) {
@@ -229,6 +229,7 @@ Status OctetCudaAttend(const Queue& queue, const Attention& a, float* out) {
                   {a.value, a.keys},
                   a.scale,
                   a.bias,
+                  a.gate,
                   bias_strides,
                   Divisor(a.heads),
                   Divisor(query_tiles),

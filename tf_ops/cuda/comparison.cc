@@ -161,6 +161,29 @@ void Comparison::AveragePool(const Window& window, const Operand& x, bool count_
   });
 }
 
+void Comparison::NormalizeGroups(const GroupNorm& norm, const Operand& x,
+                                 const Epilogue& epilogue) {
+  const int64_t count = norm.batch * norm.pixels * norm.channels;
+  Result expected(epilogue.type, count);
+  reference::NormalizeGroups(norm, x, epilogue, expected.bytes.data());
+  GroupNorm n = norm;
+  n.step = Upload(norm.step, norm.channels);
+  const Operand codes = Upload(x, count);
+  const Epilogue e = Upload(epilogue, norm.channels, count);
+  Expect("group norm", expected,
+         [&](void* out) { return OctetCudaNormalizeGroups(queue_, n, codes, e, out); });
+}
+
+void Comparison::ResizeBilinear(const Resize& r, const Operand& x, const Epilogue& epilogue) {
+  const int64_t count = r.batch * r.y.output * r.x.output * r.channels;
+  Result expected(epilogue.type, count);
+  reference::ResizeBilinear(r, x, epilogue, expected.bytes.data());
+  const Operand codes = Upload(x, r.batch * r.y.input * r.x.input * r.channels);
+  const Epilogue e = Upload(epilogue, r.channels, count);
+  Expect("resize", expected,
+         [&](void* out) { return OctetCudaResizeBilinear(queue_, r, codes, e, out); });
+}
+
 void Comparison::Add(const Broadcast& shape, const Operand& x, const Epilogue& epilogue) {
   Result expected(epilogue.type, Count(shape));
   reference::Add(shape, x, epilogue, expected.bytes.data());
@@ -245,6 +268,7 @@ void Comparison::Attend(const Attention& attention) {
   a.query.data = Upload(a.query.data, Span(a, a.query, a.queries));
   a.key.data = Upload(a.key.data, Span(a, a.key, a.keys));
   a.value.data = Upload(a.value.data, Span(a, a.value, a.keys));
+  a.gate = Upload(a.gate, BiasSpan(a));
   a.bias = Upload(a.bias, BiasSpan(a));
   Expect("attention", expected,
          [&](void* out) { return OctetCudaAttend(queue_, a, static_cast<float*>(out)); });

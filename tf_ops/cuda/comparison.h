@@ -24,6 +24,8 @@ class Comparison {
   void MaxPool(const Window& window, const Operand& x);
   void AveragePool(const Window& window, const Operand& x, bool count_padding,
                    const Epilogue& epilogue);
+  void NormalizeGroups(const GroupNorm& norm, const Operand& x, const Epilogue& epilogue);
+  void ResizeBilinear(const Resize& resize, const Operand& x, const Epilogue& epilogue);
   void Add(const Broadcast& shape, const Operand& x, const Epilogue& epilogue);
   void Multiply(const Broadcast& shape, const Operand& x, const Operand& y,
                 const Epilogue& epilogue);

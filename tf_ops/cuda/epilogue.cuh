@@ -56,11 +56,15 @@ OCTET_DEVICE Quad<float> ToFloat(Quad<int32_t> sums) {
   return values;
 }
 
-// A real call, so that each kernel does not carry its own copies of eight activations.
+// A real call, so that each kernel does not carry its own copies of the activations.
 [[maybe_unused]] static OCTET_DEVICE_CALL Quad<float> ActivateQuad(Activation activation,
-                                                                   float alpha, Quad<float> v) {
+                                                                   float alpha, Quad<float> v,
+                                                                   Quad<float> scale) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) v.at[i] = Activate<float, uint32_t>(activation, alpha, v.at[i]);
+  for (int i = 0; i < 4; ++i) {
+    v.at[i] = ScaleActivated(activation, Activate<float, uint32_t>(activation, alpha, v.at[i]),
+                             scale.at[i]);
+  }
   return v;
 }
 
@@ -79,7 +83,7 @@ struct Output {
       v = v + Values(e.residual, residual, at.count, residual_stride) * each(e.residual_scale);
     }
     if (e.activation != Activation::kNone) {
-      v = ActivateQuad(e.activation, e.alpha, v) * each(e.activation_scale);
+      v = ActivateQuad(e.activation, e.alpha, v, each(e.activation_scale));
     }
     if (e.type == Type::kUint8) {
       return Store(round(v), at.count, static_cast<uint8_t*>(data) + at.index);

@@ -27,10 +27,12 @@ void CheckOtherModelOps(const Samples& in, Comparison& compare) {
   compare.MaxPool(Square(7, 3, 2, 10), in.codes(90));
   compare.AveragePool(Square(7, 3, 2, 10), in.codes(90), false, linear);
   compare.AveragePool(Square(7, 7, 7, 10), in.codes(90), true, linear);
+  compare.NormalizeGroups({2, 70, 10, 2, {in.floats()}, 1e-3f}, in.codes(90), linear);
+  compare.ResizeBilinear({2, {3, 7, false, true}, {5, 4, false, true}, 10}, in.codes(90), linear);
 
   const Broadcast shape{2, {20, 10}, {10, 1}, {0, 1}};
   compare.Multiply(shape, in.codes(5), {in.floats(), Type::kFloat}, linear);
-  for (int i = 0; i <= static_cast<int>(Activation::kGeluTanh); ++i) {
+  for (int i = 0; i <= static_cast<int>(Activation::kPrelu); ++i) {
     Epilogue e = in.MakeEpilogue(Type::kFloat, false, static_cast<Activation>(i));
     const float scale = 0.05f;
     e.scale = {&scale, 0};
@@ -55,7 +57,12 @@ void CheckTransformerOps(const Samples& in, Comparison& compare) {
   // Queries, keys and channels each take more than one tile. Every other key is unaligned.
   const Tokens query{in.floats(), 68, 0, 136}, key{in.floats(5000), 68, 0, 138};
   const Tokens value{in.floats(15000), 66, 0, 132};
-  compare.Attend({1, 2, 35, 70, query, key, value, 0.7f, in.floats(25000), {0, 2450, 70, 1}});
+  Attention attention{1, 2, 35, 70, query, key, value, 0.7f, in.floats(25000), {0, 2450, 70, 1}};
+  compare.Attend(attention);
+  std::vector<float> gate(in.bytes(), in.bytes(BiasSpan(attention)));
+  for (float& each : gate) each = each < 99;
+  attention.gate = gate.data();
+  compare.Attend(attention);
 }
 
 void CheckStockOps(const Samples& in, Comparison& compare) {

@@ -104,7 +104,8 @@ class EpilogueReader : public Reader {
                                                {"swish", Activation::kSwish},
                                                {"tanh", Activation::kTanh},
                                                {"gelu", Activation::kGelu},
-                                               {"gelu_tanh", Activation::kGeluTanh}};
+                                               {"gelu_tanh", Activation::kGeluTanh},
+                                               {"prelu", Activation::kPrelu}};
     std::string activation;
     TF_RETURN_IF_ERROR(attrs.GetAttr("activation", &activation));
     const auto found = kActivations.find(activation);
@@ -285,6 +286,80 @@ class GlobalAvgPoolReader : public EpilogueReader {
   }
 };
 
+class GroupNormReader : public EpilogueReader {
+ public:
+  GroupNormReader() : EpilogueReader(2) {}
+
+ private:
+  absl::Status Init(const Attrs& attrs) override {
+    TF_RETURN_IF_ERROR(EpilogueReader::Init(attrs));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("groups", &norm_.groups));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("epsilon", &norm_.epsilon));
+    if (std::isnormal(norm_.epsilon) && norm_.epsilon > 0) return absl::OkStatus();
+    return Invalid("epsilon must be finite and at least 2^-126, but is ", norm_.epsilon);
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    const TensorShape& x = work->shape = inputs[0].shape;
+    if (x.dims() < 2)
+      return Invalid("x must have at least two axes, but has shape ", x.DebugString());
+    GroupNormOp op;
+    GroupNorm& norm = op.norm = norm_;
+    norm.batch = x.dim_size(0);
+    norm.channels = Channels(x);
+    if (norm.channels > kMaxExtent || norm.channels % norm.groups) {
+      return Invalid("x has ", norm.channels, " channels, but needs a multiple of the ",
+                     norm.groups, " groups, up to ", kMaxExtent);
+    }
+    norm.pixels = x.num_elements() ? x.num_elements() / norm.batch / norm.channels : 0;
+    TF_ASSIGN_OR_RETURN(norm.step, ReadPerChannel(inputs, {1, "step", true}, norm.channels, work));
+    return Finish(op, inputs, work);
+  }
+
+  GroupNorm norm_;
+};
+
+class ResizeReader : public EpilogueReader {
+ public:
+  ResizeReader() : EpilogueReader(2) {}
+
+ private:
+  absl::Status Init(const Attrs& attrs) override {
+    TF_RETURN_IF_ERROR(EpilogueReader::Init(attrs));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("align_corners", &axis_.align_corners));
+    TF_RETURN_IF_ERROR(attrs.GetAttr("half_pixel_centers", &axis_.half_pixel_centers));
+    if (!axis_.align_corners || !axis_.half_pixel_centers) return absl::OkStatus();
+    return Invalid("align_corners and half_pixel_centers exclude each other");
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    const TensorShape& x = inputs[0].shape;
+    TF_RETURN_IF_ERROR(CheckRank(x, "x", 4));
+    if (inputs[1].shape != TensorShape({2})) {
+      return Invalid("size must have shape [2], but has shape ", inputs[1].shape.DebugString());
+    }
+    const auto* const size = static_cast<const int32_t*>(inputs[1].data);
+    ResizeOp op;
+    Resize& r =
+        op.resize = {.batch = x.dim_size(0), .y = axis_, .x = axis_, .channels = x.dim_size(3)};
+    for (const int i : {0, 1}) {
+      Stretch& axis = i ? r.x : r.y;
+      axis.input = x.dim_size(1 + i);
+      axis.output = size[i];
+      if (std::min(axis.input, axis.output) < 1 ||
+          std::max({axis.input, axis.output, r.channels}) > kMaxExtent) {
+        return Invalid("cannot resize ", x.DebugString(), " to ", size[0], " x ", size[1],
+                       ": a side must be at least 1, and sides and channels at most ", kMaxExtent);
+      }
+    }
+    const Window output{r.batch, {r.y.input, r.y.output}, {r.x.input, r.x.output}};
+    TF_ASSIGN_OR_RETURN(work->shape, ImageShape(output, r.channels));
+    return Finish(op, inputs, work);
+  }
+
+  Stretch axis_;
+};
+
 class LayerNormReader : public Reader {
   absl::Status Init(const Attrs& attrs) override {
     TF_RETURN_IF_ERROR(attrs.GetAttr("epsilon", &op_.epsilon));
@@ -327,8 +402,13 @@ class AttentionReader : public Reader {
     if (starts_.size() != 3 || std::any_of(starts_.begin(), starts_.end(), outside)) {
       return Invalid("starts must hold 3 channels from 0 to ", kMaxExtent);
     }
-    if (input_types().size() > 4) return Invalid("bias must hold at most 1 tensor");
-    operands_ = {0, input_types().size() == 4 ? 3 : kAbsent, 1, 2};
+    bool gated;
+    TF_RETURN_IF_ERROR(attrs.GetAttr("gated", &gated));
+    const int terms = input_types().size() - 3;
+    if (gated ? terms != 2 : terms > 1) {
+      return Invalid("bias must hold at most 1 tensor, or with gated a bias and a gate");
+    }
+    operands_ = {0, terms ? 3 : kAbsent, 1, 2, gated ? 4 : kAbsent};
     return absl::OkStatus();
   }
 
@@ -364,6 +444,10 @@ class AttentionReader : public Reader {
     }
     if (inputs.size() > 3) {
       const TensorShape& bias = inputs[3].shape;
+      if (inputs.back().shape != bias) {
+        return Invalid("the gate must have the bias's shape ", bias.DebugString(),
+                       ", but has shape ", inputs.back().shape.DebugString());
+      }
       if (bias.dims() == 4) TF_RETURN_IF_ERROR(join_batch(bias.dim_size(0)));
       const int64_t full[] = {a.batch, a.heads, a.queries, a.keys};
       int64_t stride = 1;
@@ -492,6 +576,8 @@ const auto& Makers() {
       {"OctetMul", Make<MulReader>},
       {"OctetAvgPool", Make<AvgPoolReader>},
       {"OctetGlobalAvgPool", Make<GlobalAvgPoolReader>},
+      {"OctetGroupNorm", Make<GroupNormReader>},
+      {"OctetResizeBilinear", Make<ResizeReader>},
       {"OctetLayerNorm", Make<LayerNormReader>},
       {"OctetAttention", Make<AttentionReader>},
       {"ConcatV2", Make<ConcatReader>},
@@ -508,9 +594,11 @@ bool RegisterModelKernels(const char* device,
                           tensorflow::OpKernel* (*create)(OpKernelConstruction*)) {
   for (const auto& [op, make] : Makers()) {
     if (!IsModelOp(op)) continue;
-    const tensorflow::kernel_factory::OpKernelRegistrar registrar(
-        tensorflow::KernelDefBuilder(op.c_str()).Device(device).Build(), "OctetModelKernel",
-        create);
+    tensorflow::KernelDefBuilder kernel(op.c_str());
+    kernel.Device(device);
+    if (op == "OctetResizeBilinear") kernel.HostMemory("size");  // Its reader needs the values.
+    const tensorflow::kernel_factory::OpKernelRegistrar registrar(kernel.Build(),
+                                                                  "OctetModelKernel", create);
   }
   return true;
 }

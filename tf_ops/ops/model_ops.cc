@@ -77,6 +77,16 @@ absl::Status GlobalPoolShape(InferenceContext* c) {
   return absl::OkStatus();
 }
 
+absl::Status ResizeShape(InferenceContext* c) {
+  ShapeHandle x, size;
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 4, &x));
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(1), 1, &size));
+  TF_RETURN_IF_ERROR(c->Merge(size, c->Vector(2), &size));
+  TF_RETURN_IF_ERROR(c->MakeShapeFromShapeTensor(1, &size));
+  c->set_output(0, c->MakeShape({c->Dim(x, 0), c->Dim(size, 0), c->Dim(size, 1), c->Dim(x, 3)}));
+  return absl::OkStatus();
+}
+
 absl::Status MatMulShape(InferenceContext* c) {
   ShapeHandle x, weights, output;
   DimensionHandle depth;
@@ -144,7 +154,7 @@ absl::Status AttentionShape(InferenceContext* c) {
   Attr("residual_zero_point: int = 0")                                                      \
   .Attr("output_zero_point: int = 0")                                                        \
   .Attr("activation: {'none', 'leaky_relu', 'hard_swish', 'hard_sigmoid', 'sigmoid', "       \
-        "'swish', 'tanh', 'gelu', 'gelu_tanh'} = 'none'")                                    \
+        "'swish', 'tanh', 'gelu', 'gelu_tanh', 'prelu'} = 'none'")                           \
   .Attr("alpha: float = 0")                                                                  \
   .Attr("output_min: float = -inf")                                                          \
   .Attr("output_max: float = inf")
@@ -216,6 +226,20 @@ REGISTER_OP("OctetGlobalAvgPool")
     .Input("x: uint8")
     .OCTET_EPILOGUE.SetShapeFn(Countable<GlobalPoolShape>);
 
+REGISTER_OP("OctetGroupNorm")
+    .Input("x: uint8")
+    .Input("step: float")
+    .OCTET_EPILOGUE.Attr("groups: int >= 1")
+    .Attr("epsilon: float")
+    .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
+
+REGISTER_OP("OctetResizeBilinear")
+    .Input("x: uint8")
+    .Input("size: int32")
+    .OCTET_EPILOGUE.Attr("align_corners: bool = false")
+    .Attr("half_pixel_centers: bool = false")
+    .SetShapeFn(Countable<ResizeShape>);
+
 REGISTER_OP("OctetDynamicMatMul")
     .Input("x: float")
     .Input("weights: int8")
@@ -244,6 +268,7 @@ REGISTER_OP("OctetAttention")
     .Attr("value_size: int >= 1")
     .Attr("scale: float = 1")
     .Attr("starts: list(int) = [0, 0, 0]")
+    .Attr("gated: bool = false")
     .SetShapeFn(Countable<AttentionShape>);
 
 // Several model ops as one node. kernels/chain_pass.cc makes it when a graph is loaded, so it is in

@@ -73,11 +73,13 @@ class Int8Ops(_groups.Group):
         scale: float = 1.0,
         bias: TensorLike | None = None,
         starts: Sequence[int] = (0, 0, 0),
+        gate: TensorLike | None = None,
     ) -> Attention:
         """Computes `softmax(query @ key.T * scale + bias) @ value` for each head.
 
         The three are `[batch, tokens, channels]`, with their heads side by side from the channels
-        `starts` on. `bias` broadcasts to `[batch, heads, queries, keys]`.
+        `starts` on. `bias` broadcasts to `[batch, heads, queries, keys]`. `gate` has the
+        shape of `bias`, and where it is 0 a score is the bias alone.
         """
         return Attention.create(
             self._scope,
@@ -90,6 +92,7 @@ class Int8Ops(_groups.Group):
             scale=scale,
             bias=bias,
             starts=starts,
+            gate=gate,
         )
 
     def avg_pool(

@@ -76,11 +76,13 @@ class Attention(Operand):
         scale: float = 1.0,
         bias: TensorLike | None = None,
         starts: Sequence[int] = (0, 0, 0),
+        gate: TensorLike | None = None,
     ) -> Attention:
         """Computes `softmax(query @ key.T * scale + bias) @ value` for each head.
 
         The three are `[batch, tokens, channels]`, with their heads side by side from the channels
-        `starts` on. `bias` broadcasts to `[batch, heads, queries, keys]`.
+        `starts` on. `bias` broadcasts to `[batch, heads, queries, keys]`. `gate` has the
+        shape of `bias`, and where it is 0 a score is the bias alone.
         """
         output = build(
             scope,
@@ -88,7 +90,8 @@ class Attention(Operand):
             query=query,
             key=key,
             value=value,
-            bias=[] if bias is None else [tf.convert_to_tensor(bias, tf.float32)],
+            bias=[tf.convert_to_tensor(t, tf.float32) for t in (bias, gate) if t is not None],
+            gated=gate is not None,
             heads=heads,
             key_size=key_size,
             value_size=value_size,

@@ -28,9 +28,9 @@ class AttentionLayer : public Layer {
         blocks_(DivideUp(op.attention.queries, width_)),
         value_stride_(RoundUp(op.attention.value.size, family.lanes)) {
     const Attention& a = op.attention;
-    // Scratch, in floats: the values, the scores, the transposed queries and the keys.
+    // Scratch, in floats: the values, the scores, the gates, the transposed queries and the keys.
     scores_at_ = a.keys * value_stride_;
-    columns_at_ = scores_at_ + a.keys * width_;
+    columns_at_ = scores_at_ + 2 * a.keys * width_;
     keys_at_ = columns_at_ + a.key.size * width_;
     end_ = keys_at_ + RoundUp(a.keys, kAttentionRows) * a.key.size;
     scratch_bytes_ = end_ * sizeof(float);
@@ -54,15 +54,18 @@ class AttentionLayer : public Layer {
       scratch.holds = head;
     }
     const int64_t* const s = a.bias_strides;
+    const int64_t at = b * s[0] + h * s[1] + first * s[2];
     family_.attend({.attention = &a,
                     .queries = std::min(width_, a.queries - first),
                     .query = Head(a.query, b, h) + first * a.query.token_stride,
-                    .bias = a.bias ? a.bias + b * s[0] + h * s[1] + first * s[2] : nullptr,
+                    .bias = a.bias ? a.bias + at : nullptr,
+                    .gate = a.gate ? a.gate + at : nullptr,
                     .keys = memory + keys_at_,
                     .values = memory,
                     .value_stride = value_stride_,
                     .columns = memory + columns_at_,
                     .scores = memory + scores_at_,
+                    .gates = memory + scores_at_ + a.keys * width_,
                     .out = out + ((b * a.queries + first) * a.heads + h) * a.value.size});
     return true;
   }

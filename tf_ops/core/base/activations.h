@@ -91,6 +91,7 @@ template <class F, class U>
 OCTET_INLINE F Activate(Activation activation, float alpha, F v) {
   switch (activation) {
     case Activation::kNone:
+    case Activation::kPrelu:
       break;
     case Activation::kLeakyRelu:
       return Leak(v, alpha);
@@ -110,6 +111,13 @@ OCTET_INLINE F Activate(Activation activation, float alpha, F v) {
       return v * Sigmoid<F, U>((v * v * 0.0713548163f + 1.59576912f) * v);
   }
   return v;
+}
+
+// What follows Activate. PReLU is all in here, with the activation's scales as its slopes.
+template <class F>
+OCTET_INLINE F ScaleActivated(Activation activation, F v, F scale) {
+  if (activation == Activation::kPrelu) return v > F{} ? v : v * scale;
+  return v * scale;
 }
 
 }  // namespace octet

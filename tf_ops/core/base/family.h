@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "tf_ops/core/base/image_math.h"
 #include "tf_ops/core/base/operation.h"
 #include "tf_ops/core/base/row_math.h"
 
@@ -167,6 +168,16 @@ struct Patch {
   int64_t channels;
 };
 
+// Blends `pixels` outputs of one row, each from two pixels of `top` and two of `bottom`.
+struct BlendArgs {
+  const uint8_t *top, *bottom;
+  float weight;  // of the bottom row
+  const Between* columns;
+  int64_t pixels, pixel_stride, channels;
+  int zero_point;
+  float* out;  // [pixel][channels, padded to whole units]
+};
+
 // Quantizes each row of `x` with an encoding of its own. A row of codes may be overrun by 16.
 struct QuantizeRowsArgs {
   FloatRows x;
@@ -196,11 +207,13 @@ struct AttentionArgs {
   int64_t queries;
   const float* query;   // the first, in the input
   const float* bias;    // likewise, or null
+  const float* gate;    // likewise
   const float* keys;    // [key][size]
   const float* values;  // [key][value_stride]
   int64_t value_stride;
   float* columns;  // [size][width], for the queries transposed
   float* scores;   // [key][width]
+  float* gates;    // likewise
   float* out;
 };
 
@@ -227,6 +240,9 @@ struct Family {
   Finisher (*finisher)(Type source, const Epilogue&, bool has_residual) = nullptr;
   void (*max_patch)(const Patch&, uint8_t at_least, uint8_t* out) = nullptr;
   void (*average_patch)(const Patch&, int zero_point, float count, float* out) = nullptr;
+  // Adds up to 2^15 cells to each channel's sums.
+  void (*sum_patch)(const Patch&, int zero_point, CodeSums* sums) = nullptr;
+  void (*blend)(const BlendArgs&) = nullptr;
   void (*multiply)(int64_t count, const Operand& x, const Operand& y, float* out) = nullptr;
   bool (*has_nan)(int64_t count, const float* x) = nullptr;
 

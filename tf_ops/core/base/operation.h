@@ -15,7 +15,7 @@ namespace octet {
 constexpr int kMaxOperands = 8;
 
 // Where an operation finds its inputs in Operands::in. Each says which it has besides kX.
-enum OperandIndex { kX, kResidual, kY, kBias = kResidual, kKey = kY, kValue };
+enum OperandIndex { kX, kResidual, kY, kBias = kResidual, kKey = kY, kValue, kGate };
 
 // An absent input is null.
 struct Operands {
@@ -77,6 +77,14 @@ struct AveragePoolOp : EpilogueOp {
   bool count_padding = false;
 };
 
+struct GroupNormOp : EpilogueOp {
+  GroupNorm norm;
+};
+
+struct ResizeOp : EpilogueOp {
+  Resize resize;
+};
+
 // The second operand of `shape` is kResidual, if there is one.
 struct AddOp : EpilogueOp {
   Broadcast shape;
@@ -120,8 +128,8 @@ struct Normalization {
 // in reference/reference.cc and its micro-kernel in simd/rows.h.
 using RowOp = std::variant<LookupOp, Normalization>;
 
-// Reads kX as the queries, and kKey, kValue and kBias, in place of the pointers in `attention`.
-// A bias's stride for keys is 0 or 1.
+// Reads kX as the queries, and kKey, kValue, kBias and kGate, in place of the pointers in
+// `attention`. A bias's stride for keys is 0 or 1.
 struct AttentionOp {
   Attention Of(const Operands& operands) const {
     const auto from = [&](int index, int64_t start) {
@@ -132,6 +140,7 @@ struct AttentionOp {
     bound.key.data = from(kKey, key_start);
     bound.value.data = from(kValue, value_start);
     bound.bias = from(kBias, 0);
+    bound.gate = from(kGate, 0);
     return bound;
   }
 
@@ -145,8 +154,8 @@ struct ConcatOp {
   std::vector<int64_t> row_bytes;
 };
 
-using Operation = std::variant<ConvOp, MaxPoolOp, AveragePoolOp, AddOp, MultiplyOp, QuantizeOp,
-                               DequantizeOp, RowOp, AttentionOp, ConcatOp>;
+using Operation = std::variant<ConvOp, MaxPoolOp, AveragePoolOp, GroupNormOp, ResizeOp, AddOp,
+                               MultiplyOp, QuantizeOp, DequantizeOp, RowOp, AttentionOp, ConcatOp>;
 
 // Joins lambdas for std::visit.
 template <class... Cases>

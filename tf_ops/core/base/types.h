@@ -27,6 +27,7 @@ enum class Activation {
   kTanh,
   kGelu,
   kGeluTanh,
+  kPrelu,
 };
 
 // A window sliding along one image axis. Output i reads the inputs
@@ -97,6 +98,25 @@ struct Broadcast {
   int64_t y_strides[kMaxRank] = {};
 };
 
+// Each sample's channels form `groups` equal runs, and each run is normalized over all its pixels.
+struct GroupNorm {
+  int64_t batch = 1, pixels = 1, channels = 1, groups = 1;
+  PerChannel step;
+  float epsilon = 1;  // above 0
+};
+
+// How a bilinear resize maps one image axis. Neither side is empty.
+struct Stretch {
+  int64_t input = 1, output = 1;
+  bool align_corners = false, half_pixel_centers = false;
+};
+
+struct Resize {
+  int64_t batch = 1;
+  Stretch y, x;
+  int64_t channels = 1;
+};
+
 // A matrix of floats whose rows are quantized one by one, as x * scale + bias.
 struct FloatRows {
   const float* data = nullptr;
@@ -118,6 +138,8 @@ struct Attention {
   float scale = 1;
   const float* bias = nullptr;   // absent when null
   int64_t bias_strides[4] = {};  // for batch, head, query and key; 0 along a broadcast axis
+  // Absent when null, and else laid out as the bias. Where it is 0, a score is the bias alone.
+  const float* gate = nullptr;
 };
 
 }  // namespace octet

@@ -4,6 +4,7 @@
 #include "tf_ops/core/base/window.h"
 #include "tf_ops/core/conv/methods.h"
 #include "tf_ops/core/rows/elementwise.h"
+#include "tf_ops/core/rows/images.h"
 #include "tf_ops/core/rows/pooling.h"
 
 namespace octet {
@@ -15,6 +16,13 @@ const Window* SlidingWindow(const Operation& operation) {
   if (const auto* op = std::get_if<AveragePoolOp>(&operation)) return &op->window;
   const auto* op = std::get_if<ConvOp>(&operation);
   return op && !IsPointwise(op->window) ? &op->window : nullptr;
+}
+
+// Whether a band of output rows depends on more than a window of input rows.
+bool ReadsWholeSamples(const Operation& operation) {
+  return std::holds_alternative<AttentionOp>(operation) ||
+         std::holds_alternative<GroupNormOp>(operation) ||
+         std::holds_alternative<ResizeOp>(operation);
 }
 
 bool EachOutputSeesInput(const Axis& a) {
@@ -40,7 +48,7 @@ Cost CostOf(const Chain& chain, const Chain::Step& step, const Family& family) {
 
 std::optional<Axis> RowsOf(const Chain& chain, const Chain::Step& step) {
   const Chain::Tensor& out = chain.tensors[step.output];
-  if (out.rows < 2 || std::holds_alternative<AttentionOp>(step.operation)) return std::nullopt;
+  if (out.rows < 2 || ReadsWholeSamples(step.operation)) return std::nullopt;
   const Window* const window = SlidingWindow(step.operation);
   const Axis axis = window ? window->y : Axis{out.rows, out.rows};
   if (!EachOutputSeesInput(axis)) return std::nullopt;
@@ -86,7 +94,9 @@ Operation Crop(const Chain& chain, const Chain::Step& step, const Axis& band) {
                         [&](CastOp& op) { shrink(op.count); },
                         [&](RowOp& any) { std::visit([&](auto& op) { shrink(op.rows); }, any); },
                         [&](ConcatOp& op) { shrink(op.rows); },
-                        [](AttentionOp&) {}};
+                        [](AttentionOp&) {},
+                        [](GroupNormOp&) {},
+                        [](ResizeOp&) {}};
   Operation operation = step.operation;
   std::visit(crop, operation);
   return operation;

@@ -35,12 +35,19 @@ class Checker {
     auto average = Op<AveragePoolOp>(Type::kFloat, false);
     average.window = Square(3, 3, 2, 21);
     Check("average pool", average, {{in_.bytes()}});
+    auto norm = Op<GroupNormOp>(Type::kFloat, false);
+    norm.norm = {.batch = 2, .pixels = 5, .channels = 21, .groups = 3, .step = {in_.floats()}};
+    Check("group norm", norm, {{in_.bytes()}});
+    auto resize = Op<ResizeOp>(Type::kFloat, false);
+    resize.resize = {
+        .batch = 1, .y = {2, 3, false, true}, .x = {3, 5, false, true}, .channels = 21};
+    Check("resize", resize, {{in_.bytes()}});
 
     const Broadcast shape{2, {5, 21}, {21, 1}, {0, 1}};
     auto multiply = Op<MultiplyOp>(Type::kUint8, false);
     multiply.shape = shape;
     Check("multiply", multiply, {{in_.bytes(), nullptr, in_.bytes(200)}});
-    for (int i = 0; i <= static_cast<int>(Activation::kGeluTanh); ++i) {
+    for (int i = 0; i <= static_cast<int>(Activation::kPrelu); ++i) {
       auto add = Op<AddOp>(Type::kFloat, false, static_cast<Activation>(i));
       const float scale = 0.05f;
       add.epilogue.scale = {&scale, 0};
@@ -57,6 +64,10 @@ class Checker {
     const Tokens tokens{nullptr, 18, 0, 18};
     const AttentionOp op{{1, 1, 50, 11, tokens, tokens, tokens, 0.7f, nullptr, {0, 0, 11, 1}}};
     Check("attention", op, {{in_.floats(), in_.floats(9), in_.floats(500), in_.floats(700)}});
+    std::vector<float> gate(in_.bytes(), in_.bytes(50 * 11));
+    for (float& each : gate) each = each < 99;
+    Check("attention", op,
+          {{in_.floats(), in_.floats(9), in_.floats(), in_.floats(), gate.data()}});
   }
 
   const std::string& failure() const { return failure_; }

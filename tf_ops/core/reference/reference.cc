@@ -6,6 +6,7 @@
 
 #include "tf_ops/core/base/activations.h"
 #include "tf_ops/core/base/float_mode.h"
+#include "tf_ops/core/base/image_math.h"
 #include "tf_ops/core/base/row_math.h"
 
 namespace octet::reference {
@@ -32,7 +33,8 @@ void Finish(const Epilogue& e, float t, int64_t c, int64_t r, int64_t i, void* o
   float v = t * At(e.scale, c) + At(e.bias, c);
   if (e.residual.data) v = v + Value(e.residual, r) * At(e.residual_scale, c);
   if (e.activation != Activation::kNone) {
-    v = Activate<float, uint32_t>(e.activation, e.alpha, v) * At(e.activation_scale, c);
+    v = Activate<float, uint32_t>(e.activation, e.alpha, v);
+    v = ScaleActivated(e.activation, v, At(e.activation_scale, c));
   }
   v = Clamp(v, e.min, e.max);
   if (e.type == Type::kFloat) {
@@ -137,6 +139,39 @@ void AveragePool(const Window& window, const Operand& x, bool count_padding,
   }
 }
 
+void NormalizeGroups(const GroupNorm& norm, const Operand& x, const Epilogue& epilogue, void* out) {
+  const IeeeFloatMode mode;
+  const int64_t n = norm.channels, size = norm.pixels * n;
+  for (int64_t first = 0; first < norm.batch * size; first += size) {
+    std::vector<CodeSums> sums(n);
+    for (int64_t i = first; i < first + size; ++i) {
+      sums[i % n].values += Centered(x, i);
+      sums[i % n].squares += Centered(x, i) * Centered(x, i);
+    }
+    std::vector<float> factors(n), offsets(n);
+    for (int64_t group = 0; group < norm.groups; ++group) {
+      NormalizeGroup(norm, group, sums.data(), factors.data(), offsets.data());
+    }
+    for (int64_t i = first; i < first + size; ++i) {
+      Finish(epilogue, Value(x, i) * factors[i % n] + offsets[i % n], i % n, i, i, out);
+    }
+  }
+}
+
+void ResizeBilinear(const Resize& r, const Operand& x, const Epilogue& epilogue, void* out) {
+  const IeeeFloatMode mode;
+  for (int64_t i = 0; i < r.batch * r.y.output * r.x.output * r.channels; ++i) {
+    const int64_t c = i % r.channels, pixel = i / r.channels, row = pixel / r.x.output;
+    const Between across = Locate(r.x, pixel % r.x.output), down = Locate(r.y, row % r.y.output);
+    const auto blended = [&](int64_t y) {
+      const int64_t first = (row / r.y.output * r.y.input + y) * r.x.input * r.channels + c;
+      return Blend(Value(x, first + across.low * r.channels),
+                   Value(x, first + across.high * r.channels), across.weight);
+    };
+    Finish(epilogue, Blend(blended(down.low), blended(down.high), down.weight), c, i, i, out);
+  }
+}
+
 void Add(const Broadcast& shape, const Operand& x, const Epilogue& epilogue, void* out) {
   const IeeeFloatMode mode;
   ForEachPair(shape, [&](int64_t i, int64_t c, int64_t at_x, int64_t at_y) {
@@ -219,7 +254,8 @@ void Attend(const Attention& a, float* out) {
       float dot = 0;
       for (int64_t d = 0; d < a.key.size; ++d) dot = std::fma(query[d], key[d], dot);
       const int64_t* const s = a.bias_strides;
-      weights[j] = dot * a.scale + (a.bias ? a.bias[b * s[0] + h * s[1] + i * s[2] + j * s[3]] : 0);
+      const int64_t at = b * s[0] + h * s[1] + i * s[2] + j * s[3];
+      weights[j] = (a.gate && a.gate[at] == 0 ? 0.0f : dot * a.scale) + (a.bias ? a.bias[at] : 0);
       top = std::max(top, weights[j]);
     }
     for (float& weight : weights) total += weight = SoftmaxWeight<float, uint32_t>(weight - top);
@@ -251,6 +287,8 @@ void Run(const Operation& operation, const int8_t* weights, const Operands& o) {
       [&](const AveragePoolOp& op) {
         AveragePool(op.window, op.X(o), op.count_padding, op.EpilogueOf(o), o.out);
       },
+      [&](const GroupNormOp& op) { NormalizeGroups(op.norm, op.X(o), op.EpilogueOf(o), o.out); },
+      [&](const ResizeOp& op) { ResizeBilinear(op.resize, op.X(o), op.EpilogueOf(o), o.out); },
       [&](const AddOp& op) { Add(op.shape, op.X(o), op.EpilogueOf(o), o.out); },
       [&](const MultiplyOp& op) { Multiply(op.shape, op.X(o), op.Y(o), op.EpilogueOf(o), o.out); },
       [&](const QuantizeOp& op) {

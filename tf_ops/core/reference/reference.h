@@ -18,6 +18,10 @@ void MaxPool(const Window& window, const uint8_t* x, uint8_t padding_code, uint8
 void AveragePool(const Window& window, const Operand& x, bool count_padding,
                  const Epilogue& epilogue, void* out);
 
+void NormalizeGroups(const GroupNorm& norm, const Operand& x, const Epilogue& epilogue, void* out);
+
+void ResizeBilinear(const Resize& resize, const Operand& x, const Epilogue& epilogue, void* out);
+
 void Add(const Broadcast& shape, const Operand& x, const Epilogue& epilogue, void* out);
 
 void Multiply(const Broadcast& shape, const Operand& x, const Operand& y, const Epilogue& epilogue,

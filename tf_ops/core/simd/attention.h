@@ -72,6 +72,17 @@ void Transpose(const float* from, int64_t stride, int64_t rows, int64_t count, f
   }
 }
 
+// Gives the gates the scores' layout.
+template <class V>
+void TransposeGates(const AttentionArgs& args) {
+  constexpr int kWidth = kAttentionVectors * V::kLanes;
+  const int64_t keys = args.attention->keys, *const s = args.attention->bias_strides;
+  if (s[3]) return Transpose<V>(args.gate, s[2], args.queries, keys, args.gates);
+  for (int64_t i = 0; i < keys * kWidth; ++i) {
+    args.gates[i] = i % kWidth < args.queries ? args.gate[i % kWidth * s[2]] : 0;
+  }
+}
+
 // Leaves each key's weight in `scores`, and the inverse of each query's total in `inverses`.
 template <class V, int kVectors>
 __attribute__((noinline)) void WeighKeys(const AttentionArgs& args, float* inverses) {
@@ -84,6 +95,8 @@ __attribute__((noinline)) void WeighKeys(const AttentionArgs& args, float* inver
   // A bias that differs by query waits in the scores' place.
   const bool by_query = bias && a.bias_strides[2] && a.bias_strides[3];
   if (by_query) Transpose<V>(bias, a.bias_strides[2], args.queries, a.keys, scores);
+  const float* const gates = args.gate ? args.gates : nullptr;
+  if (gates) TransposeGates<V>(args);
   Float fixed[kVectors] = {}, top[kVectors], total[kVectors] = {};
   for (int64_t i = 0; bias && !a.bias_strides[3] && i < args.queries; ++i) {
     fixed[i / kLanes][i % kLanes] = bias[i * a.bias_strides[2]];
@@ -102,7 +115,9 @@ __attribute__((noinline)) void WeighKeys(const AttentionArgs& args, float* inver
         const Float addend = by_query                    ? Load<Float>(at)
                              : bias && a.bias_strides[3] ? Splat<Float>(bias[j])
                                                          : fixed[v];
-        const Float score = dots[j - first][v] * a.scale + addend;
+        Float score = dots[j - first][v] * a.scale;
+        if (gates) score = Load<Float>(gates + (at - scores)) == Float{} ? Float{} : score;
+        score += addend;
         top[v] = Max(score, top[v]);
         Store(at, score);
       }

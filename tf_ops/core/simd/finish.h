@@ -150,7 +150,9 @@ void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count c
     for (int p = 0; p < kParts; ++p) {
       const int first = p * V::kLanes;
       if (first >= count) break;
-      if constexpr (kForm == Form::kActivated) v[p] = v[p] * activation_scale[p];
+      if constexpr (kForm == Form::kActivated) {
+        v[p] = ScaleActivated(activation, v[p], activation_scale[p]);
+      }
       if (writes_codes) {
         v[p] = Min(Max(v[p], low), high);
       } else {

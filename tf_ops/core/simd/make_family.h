@@ -9,6 +9,7 @@
 #include "tf_ops/core/simd/finish.h"
 #include "tf_ops/core/simd/gather.h"
 #include "tf_ops/core/simd/gemm.h"
+#include "tf_ops/core/simd/images.h"
 #include "tf_ops/core/simd/pooling.h"
 #include "tf_ops/core/simd/rows.h"
 #include "tf_ops/core/simd/winograd.h"
@@ -49,6 +50,8 @@ constexpr Family MakeFamily(const char* name) {
   family.finisher = ChooseFinisher<V>;
   family.max_patch = MaxPatch<V>;
   family.average_patch = AveragePatch<V>;
+  family.sum_patch = SumPatch<V>;
+  family.blend = BlendRow<V>;
   family.multiply = MultiplyElements<V>;
   family.has_nan = HasNan<V>;
   family.quantize_rows = QuantizeRows<V>;

@@ -112,6 +112,14 @@ class GpuModelKernel : public Kernel {
           return OnStream(context, cuda::OctetCudaAveragePool, op.window, op.X(o), op.count_padding,
                           op.EpilogueOf(o), o.out);
         },
+        [&](const GroupNormOp& op) {
+          return OnStream(context, cuda::OctetCudaNormalizeGroups, op.norm, op.X(o),
+                          op.EpilogueOf(o), o.out);
+        },
+        [&](const ResizeOp& op) {
+          return OnStream(context, cuda::OctetCudaResizeBilinear, op.resize, op.X(o),
+                          op.EpilogueOf(o), o.out);
+        },
         [&](const AddOp& op) {
           return OnStream(context, cuda::OctetCudaAdd, op.shape, op.X(o), op.EpilogueOf(o), o.out);
         },

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, execute, record
+from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from tensorflow.python.trackable.resource import CapturableResource
@@ -17,12 +18,21 @@ def called_functions(op: tf.Operation, attrs: Sequence[str] = ()) -> tuple[Any, 
     """Returns the functions that these attributes name, or all. Each has its body as `graph`."""
     found = op.node_def.attr
     names = [f.name for key in attrs or found for f in (found[key].func, *found[key].list.func)]
-    return tuple(op.graph._get_function(name) for name in names if name)
+    functions = tuple(op.graph._get_function(name) for name in names if name)
+    for function in functions:
+        if not hasattr(function, "graph"):  # It came with an imported GraphDef.
+            with op.graph.as_default():
+                function.graph = function_def_to_graph(function.cached_definition)
+    return functions
 
 
 def add_function(graph: tf.Graph, function: Any) -> None:
     """Makes a result of `called_functions`, and whatever it calls, callable from `graph`."""
     graph._add_function_recursive(function)
+    if not hasattr(function, "children"):  # It came with an imported GraphDef.
+        for op in function.graph.get_operations():
+            for inner in called_functions(op):
+                add_function(graph, inner)
 
 
 def add_op(op: str, inputs: Sequence[tf.Tensor], attrs: dict[str, Any], name: str) -> Any:

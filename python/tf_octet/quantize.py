@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tf_octet.backend.export import Export, export
@@ -12,7 +12,10 @@ from tf_octet.evaluate.oracle import Oracle, check_rewrites
 from tf_octet.evaluate.survey import Survey
 from tf_octet.evaluate.trials import Trials
 from tf_octet.frontend.data import check_limit
+from tf_octet.frontend.endpoint import Source
 from tf_octet.frontend.interface import CALL
+from tf_octet.frontend.sources import open_source
+from tf_octet.model.outputs import attribute_names
 from tf_octet.model.quantized import QuantizedModel
 from tf_octet.plan.budget import Budget
 from tf_octet.plan.choose import FAST, FULL, Planner
@@ -32,6 +35,8 @@ def quantize(
     metric: Callable[[QuantizedModel], float] | None = None,
     max_drop: float | None = None,
     progress: bool = False,
+    inputs: str | Sequence[str] | Mapping[str, str] | None = None,
+    outputs: str | Sequence[str] | Mapping[str, str] | None = None,
 ) -> QuantizedModel:
     """Converts a float model to int8. The float model is left as it was.
 
@@ -39,10 +44,11 @@ def quantize(
 
     Args:
         model: A Keras model, `tf.Module`, `tf.function` or concrete function, or the path of a
-            `.keras` file, an `.h5` file or a SavedModel folder.
+            `.keras` file, an `.h5` file, a SavedModel folder or a frozen graph's `.pb` file.
         data: Real inputs to calibrate on: an array of samples, or an iterable of batches such as
             a `tf.data.Dataset`. Labels are ignored. Without data, only matrix products and
-            embedding tables become int8, and less accurately.
+            embedding tables become int8, and less accurately, unless the model comes from
+            quantization-aware training.
         keep_float: Layer names, Keras layer classes, op types or globs of them, to leave in float.
         max_samples: Reading stops after this many samples, so `data` may be endless.
         fast: Skips the costly parts of calibration, at some loss of accuracy.
@@ -51,6 +57,8 @@ def quantize(
             returns, and gives a score of which more is better.
         max_drop: How far the metric may fall below its score for the float model.
         progress: Shows progress bars.
+        inputs: The names of a frozen graph's input tensors. By default, its placeholders.
+        outputs: The same for its outputs. By default, the tensors that nothing reads.
 
     Raises:
         ValueError: The data is empty or does not fit, a pattern matches nothing, or the budget
@@ -67,18 +75,20 @@ def quantize(
     if wanted and data is None:
         raise ValueError("A budget needs data to rank the layers on.")
     patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float or ())
-    prepared = prepare(model, data, patterns, max_samples)
+    source, data = open_source(model, data, inputs, outputs)
+    prepared = prepare(source, data, patterns, max_samples)
     if data is None:
         plan = plan_without_data(prepared.graph)
         survey = Survey(prepared.graph, plan, prepared.original.state)
-        return _model(export(prepared, plan), build_report(survey, {}, [advice.WITHOUT_DATA]))
+        notes = [advice.FROM_TRAINING if plan.encodings else advice.WITHOUT_DATA]
+        return _model(source, export(prepared, plan), build_report(survey, {}, notes))
 
     oracle = Oracle(prepared, prepared.batches, progress)
     prepared, notes = check_rewrites(prepared, oracle)
     oracle.state.reset()
     planner = Planner(prepared.graph, prepared.batches, FAST if fast else FULL, progress)
     trials = Trials(prepared, oracle, planner, progress)
-    outcome = trials.meet(wanted, lambda each: _model(each, Report())) if wanted else None
+    outcome = trials.meet(wanted, lambda each: _model(source, each, Report())) if wanted else None
     plan, mended = (outcome.plan, []) if outcome else trials.mend()
 
     on_data = planner.statistics.notes()
@@ -86,11 +96,14 @@ def quantize(
     report = build_report(trials.survey(plan), trials.scores(plan), notes, outcome)
     if (message := advice.on_result(report, on_data)) and not oracle.is_random:
         warnings.warn(message, advice.QuantizationWarning, stacklevel=2)
-    return _model(trials.export(plan), report)
+    return _model(source, trials.export(plan), report)
 
 
-def _model(exported: Export, report: Report) -> QuantizedModel:
+def _model(source: Source, exported: Export, report: Report) -> QuantizedModel:
     module = exported.module
     report = dataclasses.replace(report, notes=(*report.notes, *exported.notes))
-    parameters = list(module.interfaces[CALL].parameters)
-    return QuantizedModel(module.root, module.signatures, parameters, report)
+    call = module.interfaces[CALL]
+    parameters, attributes = list(call.parameters), attribute_names(call.outputs)
+    return QuantizedModel(
+        module.root, module.signatures, parameters, report, attributes, source.serving
+    )

@@ -13,6 +13,7 @@ import tf_octet as octet
 from tf_octet import cli, operators
 from tf_octet.backend import module, portable
 from tf_octet.ir.stock import decode_attr
+from tf_octet.operators import Fused
 from tf_octet.ops import Epilogue, library
 
 L = keras.layers
@@ -66,6 +67,12 @@ def others(q, x):
     yield OPS.mul(q, q[:, :1, :1], codes(0.01), y_zero_point=110, **ZERO)
     yield OPS.mul(q, holed, codes(0.3, **clamped), **ZERO)
     yield OPS.global_avg_pool(q, floats(), **ZERO)
+    yield Fused.by_name("GroupNorm", floats(), x=q, step=0.1, groups=2, epsilon=1e-3, **ZERO)
+    for mode in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
+        yield Fused.by_name("ResizeBilinear", floats(), x=q, size=[5, 13], **mode, **ZERO)
+    tokens, sizes = x[0], {"heads": 2, "key_size": 2, "value_size": 2}
+    gate = np.tri(9, dtype=np.float32)
+    yield OPS.attention(tokens, tokens, tokens, bias=noise(9, 9), gate=gate, **sizes)
     [allowed] = [a.allowed_values for a in op_def("OctetAdd").attr if a.name == "activation"]
     for name in decode_attr(allowed):
         alpha = 0.2 * (name == "leaky_relu")

@@ -19,6 +19,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tf_octet as octet
 from tf_octet.backend import module
 from tf_octet.model import folder
+from tf_octet.operators import Fused
 from tf_octet.ops import Epilogue
 
 SAVED = Path(__file__).with_name("saved")
@@ -164,6 +165,33 @@ def _(path):
                 0.05, activation=name, alpha=alpha, activation_scale=1.5, out_type=tf.float32
             )
             results.append(ops.add(q[:, :1], ending, **zero))
+        return [result.output for result in results]
+
+    return save_function(function, noise(1, 5, 6, 4), path)
+
+
+@recipe("image_ops.zip")
+def _(path):
+    """Group norm, resizing, PReLU and gated attention."""
+
+    def function(x):
+        ops, zero = octet.Ops.create().int8, {"input_zero_point": 125}
+        q = ops.quantize(x, 0.02, zero_point=125).output
+        prelu = Epilogue(
+            0.7, 3.0, activation="prelu", activation_scale=noise(4), output_zero_point=9
+        )
+        floats = Epilogue(noise(4), 0.5, out_type=tf.float32)
+        norm = {"step": np.float32([1, 2, 3, 4]) / 50, "groups": 2, "epsilon": 1e-3}
+        terms = {"bias": noise(6, 6), "gate": np.tri(6, dtype=np.float32)}
+        results = [
+            ops.add(q, prelu, **zero),
+            Fused.by_name("GroupNorm", floats, x=q, **norm, **zero),
+            *(
+                Fused.by_name("ResizeBilinear", floats, x=q, size=[7, 4], **mode, **zero)
+                for mode in ({}, {"align_corners": True}, {"half_pixel_centers": True})
+            ),
+            ops.attention(x[0], x[0], x[0], heads=2, key_size=2, value_size=2, **terms),
+        ]
         return [result.output for result in results]
 
     return save_function(function, noise(1, 5, 6, 4), path)

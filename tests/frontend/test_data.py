@@ -165,7 +165,6 @@ def with_value(value):
         ("photos/", SPEC, "received str"),
         (X, [Z_SPEC, A_SPEC], "takes 2 inputs"),
         ([X, X, X], [Z_SPEC, A_SPEC], "takes 2 inputs"),
-        ([X, X[:9]], [Z_SPEC, A_SPEC], "different numbers of samples"),
         ({"z": X, "b": X}, [Z_SPEC, A_SPEC], "input 'a' is missing, 'b' is not an input"),
     ],
 )

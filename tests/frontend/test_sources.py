@@ -94,7 +94,7 @@ def test_files_of_keras_2(name, tmp_path):
 
 def test_loading_runs_no_code_from_a_file(tmp_path):
     chain((4,), L.Lambda(lambda x: x), L.Dense(4)).save(tmp_path / "new.keras")
-    with pytest.raises(ValueError, match="safe_mode"):
+    with pytest.raises(ValueError, match="has a Lambda layer"):
         octet.quantize(tmp_path / "new.keras", noise(4, 4))
     with h5py.File(shutil.copy(KERAS_2 / "model.h5", tmp_path / "old.h5"), "r+") as file:
         file.attrs["model_config"] = file.attrs["model_config"].replace("Dropout", "Lambda")

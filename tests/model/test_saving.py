@@ -96,7 +96,7 @@ def test_saving_replaces_an_earlier_result_whole_or_not_at_all(
     if not can_swap:
         monkeypatch.setattr(folder.ctypes, "CDLL", lambda _: None)
 
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -156,7 +156,7 @@ def test_a_changed_or_missing_asset_is_refused(tmp_path):
     (tmp_path / "words.txt").write_text("one\ntwo\n")
     root = tf.Module()
     root.words = tf.saved_model.Asset(tmp_path / "words.txt")
-    folder.write(tmp_path / "saved", root, {}, {}, portable=False)
+    folder.write(tmp_path / "saved", root, {}, {}, folder.Serving(), portable=False)
     folder.read(tmp_path / "saved")
     asset = tmp_path / "saved/assets/words.txt"
     asset.write_text("two\none\n")

@@ -300,7 +300,7 @@ def test_fused_batch_norm_and_explicit_paddings_of_plain_tensorflow():
         (lambda: chain((64,), L.Dense(1)), "cost more"),
         (lambda: chain((70_000,), L.Dense(3)), "overflow"),
         (lambda: chain((8,), L.Dense(4, dtype="float64")), "float64"),
-        (lambda: chain((4, 4, 4, 2), L.Conv3D(4, 2)), "Conv3D"),
+        (lambda: chain((4, 4, 4, 2), L.Conv3DTranspose(4, 2)), "Conv3DBackprop"),
         (lambda: chain((4, 4, 4, 4), L.Conv3D(4, 2, groups=2)), "compiled call"),
     ],
 )

@@ -47,14 +47,14 @@ def test_the_report_is_true_of_the_saved_model(seed, tmp_path):
     function, x, _ = random_graph(seed, GuardedBuilder)
     missing = np.random.default_rng([seed, 2]).random(x.shape) < 0.1
     marked, filled = (np.where(missing, np.float32(v), x) for v in (marker_of(seed), 0))
-    data = marked if seed % 4 == 3 else x
+    data = marked if seed % 4 == 3 and np.isfinite(marked).all() else x
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", octet.QuantizationWarning)
         octet.quantize(function, data, fast=seed % 5 > 0).save(tmp_path / "model")
     q = octet.load(tmp_path / "model")
 
     truth = sqnr(GuardedBuilder(seed).build(tf.constant(data)), q(data))
-    assert q.report.sqnr <= truth + 3
+    assert min(q.report.sqnr, 90) <= truth + 3  # Beyond that, both measure float32's own rounding.
     assert truth > 19.9 or octet.QuantizationWarning in (warning.category for warning in caught)
     assert not any("rewrit" in note or "random numbers" in note for note in q.report.notes)
     np.testing.assert_equal(*([y.numpy() for y in q(each)] for each in (marked, filled)))

@@ -84,7 +84,7 @@ def test_an_outlier_is_named_and_its_clipping_counted():
     x[5, ..., 3] = 1000
     # A Dense layer would get per-row scales, which never clip.
     with pytest.warns(octet.QuantizationWarning, match="input is clipped"):
-        report = octet.quantize(chain((1, 1, 16), layers.Conv2D(8, 1)), x).report
+        report = octet.quantize(chain((1, 1, 16), layers.Conv2D(8, 2, padding="same")), x).report
     assert report.layers[0].clipped == 1 / x.size
     assert "Sample 5 dwarfs" in str(report)
     assert "clipped" in report.worst[0].advice

@@ -107,7 +107,6 @@ def test_attention_written_by_hand_is_fused(attend):
         lambda x, s: tf.nn.softmax(tf.where(s > 0, s, -2.0)) @ x,
         lambda x, s: (tf.nn.softmax(s) @ x, tf.nn.softmax(s)),
         lambda x, s: (tf.nn.softmax(s) @ x, s),
-        lambda x, s: tf.nn.softmax(tf.where(s > 0, x @ tf.transpose(x, (0, 2, 1)), -1e4) / 1e4) @ x,
     ],
 )
 def test_what_only_resembles_attention_is_left(attend):
@@ -180,14 +179,15 @@ def test_two_masks_stay_different(fills):
     inputs = noise(2, 8, 16), np.tile(np.arange(8) >= 3, (2, 1))
     graph = prepare(function, None).graph
     assert sqnr(function(*inputs), execute.run(graph, inputs)) > 90
-    assert any(node.kind == "Attention" for node in graph.nodes) == (fills[1] != -10001)
+    [attention] = (node for node in graph.nodes if node.kind == "Attention")
+    assert len(attention.inputs) == 4 + (fills[1] == -10001)
 
 
 @pytest.mark.parametrize(
-    ("bias_of", "fill", "fused"),
-    [(tf.identity, -1e4, False), (tf.tanh, -1e4, True), (tf.identity, -3e38, True)],
+    ("bias_of", "fill"),
+    [(tf.identity, -1e4), (tf.tanh, -1e4), (tf.identity, -3e38), (tf.tanh, -1.0)],
 )
-def test_a_bias_may_outweigh_a_mask(bias_of, fill, fused):
+def test_a_bias_may_outweigh_a_mask(bias_of, fill):
     def attend(x, bias, keep):
         scores = tf.matmul(x, x, transpose_b=True) + bias_of(bias)
         return tf.nn.softmax(tf.where(keep, scores, fill)) @ x
@@ -195,4 +195,19 @@ def test_a_bias_may_outweigh_a_mask(bias_of, fill, fused):
     function = traced(attend, (None, 6, 8), (6,), tf.TensorSpec((6,), tf.bool))
     keep = np.arange(6) < 3
     kinds = simplified(function, noise(2, 6, 8), np.float32(-1e6) * keep, keep)
-    assert ("Attention" in kinds) == fused
+    assert "Attention" in kinds
+
+
+@pytest.mark.parametrize("length", [None, 6])
+def test_a_mask_that_is_multiplied_in_holds_for_queries_that_see_only_padding(length):
+    def attend(x, keep):
+        order = tf.range(tf.shape(x)[1])
+        causal = tf.expand_dims(tf.cast(order[:, None] >= order, tf.float32), 0)
+        scores = tf.matmul(x, x, transpose_b=True) * causal - 1e4 * (1 - causal)
+        return tf.nn.softmax(scores + (1 - keep[:, None]) * -1e4) @ x
+
+    function = traced(attend, (None, length, 8), (None, length))
+    inputs = noise(2, 6, 8), np.float32([np.arange(6) >= 2, np.arange(6) < 4])
+    q = octet.quantize(function)
+    assert [row.kind for row in q.report.rows] == ["Attention"]
+    assert sqnr(function(*inputs), q(*inputs)) > 60

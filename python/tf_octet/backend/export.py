@@ -41,7 +41,14 @@ def export(prepared: Prepared, plan: Plan) -> Export:
         else:
             other = plan_without_data(graph)
         graphs[key] = lower(graph, other)
-    return Export(_module(prepared, graphs, prepared.resources), notes)
+    return Export(_module(prepared, graphs, _in_use(prepared)), [*prepared.source.notes, *notes])
+
+
+def _in_use(prepared: Prepared) -> list[Any]:
+    """The resources without the variables that have become constants."""
+    nodes = (n for graph in (prepared.graph, *prepared.others.values()) for n in graph.all_nodes())
+    used = {id(tensor.capture) for node in nodes for tensor in node.inputs}
+    return [r for r in prepared.resources if not isinstance(r, tf.Variable) or id(r.handle) in used]
 
 
 def export_original(prepared: Prepared) -> Export:

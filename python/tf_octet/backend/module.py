@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet import _tf_private
-from tf_octet.frontend.interface import CALL, Interface, Key
+from tf_octet.frontend.interface import CALL, Interface, Key, with_batch
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Graph, Tensor
 
@@ -115,13 +115,26 @@ def _trace(graph: Traceable, interface: Interface, weights: _Weights) -> Any:
 
 
 def _method(interface: Interface, function: Any) -> Any:
+    specs = interface.specs
+    if interface.by_sample:
+        function = _for_each_sample(function)
+        specs = tf.nest.map_structure(lambda spec: with_batch(spec, None), specs)
+
     def call(*args: Any) -> Any:
-        return interface.pack_outputs(function(*tf.nest.flatten(args)))
+        return interface.pack_outputs(function(*tf.nest.flatten(args, expand_composites=True)))
 
     names = [_identifier(name) for name in interface.parameters]
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     vars(call)["__signature__"] = inspect.Signature([inspect.Parameter(n, kind) for n in names])
-    return tf.function(call, input_signature=interface.specs, autograph=False)
+    return tf.function(call, input_signature=specs, autograph=False)
+
+
+def _for_each_sample(function: Any) -> Callable[..., list[tf.Tensor]]:
+    def on_sample(sample: list[tf.Tensor]) -> list[tf.Tensor]:
+        return [y[0] for y in function(*(x[None] for x in sample))]
+
+    types = [y.dtype for y in function.outputs]
+    return lambda *inputs: list(tf.map_fn(on_sample, list(inputs), fn_output_signature=types))
 
 
 def _identifier(name: str) -> str:

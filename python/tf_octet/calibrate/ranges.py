@@ -67,8 +67,12 @@ class _Prices:
 
 def min_max(tie: Tie, statistics: Statistics) -> Range:
     """One scale for the whole tie, which just covers what was seen."""
-    reach = _peaks(tie, statistics).max((1, 2))[:, None]
-    scales, zero_point = _cover(reach, np.ones(1))
+    return covering(*_peaks(tie, statistics).max((1, 2)))
+
+
+def covering(above: float, below: float) -> Range:
+    """The finest single scale that reaches this far on each side of 0."""
+    scales, zero_point = _cover(np.array([[above], [below]]), np.ones(1))
     return Range(_usable(scales), zero_point, 0.0)
 
 

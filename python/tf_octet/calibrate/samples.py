@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
-from tf_octet.frontend.spool import Spool
+from tf_octet.frontend.spool import Spool, Whole
 from tf_octet.ir.graph import Array, Graph, Tensor
 
 Batch = Sequence[Array]
@@ -17,6 +17,8 @@ Batch = Sequence[Array]
 
 def size(batch: Batch) -> int:
     """The number of samples in a batch."""
+    if isinstance(batch, Whole):
+        return batch.samples
     return next((len(array) for array in batch if array.ndim), 1)
 
 
@@ -35,10 +37,13 @@ def spread_indices(batches: Sequence[Batch], samples: int) -> list[int]:
 def spread(graph: Graph, batches: Sequence[Batch], samples: int) -> list[Batch]:
     """Those batches, cut to at most `samples` each where the graph's batch size is free."""
     free = [tensor.shape is None or tensor.shape[:1] == (None,) for tensor in graph.inputs]
-    return [
-        [array[:samples] if cut else array for array, cut in zip(batches[i], free, strict=True)]
-        for i in spread_indices(batches, samples)
-    ]
+
+    def cut(batch: Batch) -> Batch:
+        if isinstance(batch, Whole):
+            return batch
+        return [a[:samples] if is_free else a for a, is_free in zip(batch, free, strict=True)]
+
+    return [cut(batches[i]) for i in spread_indices(batches, samples)]
 
 
 def without(batches: Sequence[Batch], unwanted: Container[int]) -> Sequence[Batch]:
@@ -47,7 +52,9 @@ def without(batches: Sequence[Batch], unwanted: Container[int]) -> Sequence[Batc
     def remaining() -> Iterator[Batch]:
         for batch, numbers in zip(batches, numbered(batches), strict=True):
             kept = [row for row, number in enumerate(numbers) if number not in unwanted]
-            if kept:
+            if len(kept) == len(numbers):
+                yield batch
+            elif kept and not isinstance(batch, Whole):
                 rows = np.resize(kept, len(numbers))
                 yield [a[rows] if a.shape[:1] == rows.shape else a for a in batch]
 

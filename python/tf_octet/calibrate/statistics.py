@@ -74,7 +74,7 @@ def collect(
     statistics = _forward(graph, nodes, batches, covariance, progress)
     if (row := outlier_row(statistics.peaks.values())) is not None:
         suspects = range(row, statistics.samples, ROWS)
-        batches = samples.without(batches, suspects)
+        batches = samples.without(batches, suspects) or batches
         del statistics  # Frees the covariances before the next ones are made.
         statistics = _forward(graph, nodes, batches, covariance, progress)
         statistics.ignored = np.concatenate(numbers)[suspects].tolist()

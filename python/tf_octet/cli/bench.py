@@ -87,7 +87,7 @@ def _inputs(model: Model, data: Any, args: argparse.Namespace) -> list[Array]:
     if data is None:
         first = [_made_up(spec, args.size) for spec in specs]
     else:
-        first = next(batches(data, model.interface.specs, 1))
+        first = next(batches(data, model.interface.keyed_specs, 1))
     free = [spec.shape.rank != 0 and spec.shape[0] is None for spec in specs]
     if args.batch and not any(free) and np.shape(first[0])[:1] != (args.batch,):
         raise ValueError(f"--batch cannot change the model's fixed input shape {specs[0].shape}.")

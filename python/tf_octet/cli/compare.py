@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> Result:
     drift = drift_of(quantized.loaded)
     with tqdm(desc="Comparing", unit=" samples", leave=False, disable=args.quiet or None) as bar:
         samples = 0
-        for batch in batches(data, source.interface.specs, args.samples):
+        for batch in batches(data, source.interface.keyed_specs, args.samples):
             results = source.predict(batch), quantized.predict(batch)
             for difference, exact, actual in zip(differences.values(), *results, strict=True):
                 difference.add(exact, actual)

@@ -1,4 +1,4 @@
-"""The `--data` option: NumPy files and folders of images."""
+"""The `--data` option: NumPy files, TFRecord files and folders of images."""
 
 import argparse
 import dataclasses
@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tf_octet.cli import models, records
 from tf_octet.cli.images import NORMALIZATIONS, ImageReader, Normalization
-from tf_octet.cli.models import Model, open_model
+from tf_octet.cli.models import Model
 from tf_octet.cli.output import note
 from tf_octet.frontend.data import batches
 
@@ -34,9 +35,15 @@ def _numbers(text: str) -> tuple[float, ...]:
 
 
 def add_arguments(parser: argparse.ArgumentParser, *, required: bool) -> None:
+    models.add_arguments(parser)
     add = parser.add_argument_group("data").add_argument
-    add("--data", type=Path, required=required, help=".npy, .npz or a folder of images")
-    add("--key", help="the array to use from an .npz file")
+    add(
+        "--data",
+        type=Path,
+        required=required,
+        help=".npy, .npz, a TFRecord file or a folder of images",
+    )
+    add("--key", help="the array to use from an .npz file, or the feature of a tf.Example")
     add("--size", type=_size, metavar="HxW", help="image size, if the model leaves it free")
     add("--stretch", action="store_true", help="resize images without cropping them")
     add("--normalize", choices=NORMALIZATIONS, help="default: none, for values from 0 to 255")
@@ -46,14 +53,18 @@ def add_arguments(parser: argparse.ArgumentParser, *, required: bool) -> None:
 
 def open_with_data(path: Path, args: argparse.Namespace, limit: int) -> tuple[Model, Any]:
     """Returns the model at `path`, and data for it in a form that `batches` takes."""
-    if args.data is not None and not args.data.is_dir():
+    holds_records = args.data is not None and records.is_file_of_records(args.data)
+    if args.data is not None and not args.data.is_dir() and not holds_records:
         data = _read_arrays(args)
-        model = open_model(path, data)
+        model = models.open_given(path, args, data)
         _check_one_array(model, data, args.data)
         return model, data
     size = args.size or _DEFAULT_SIZE
-    model = open_model(path, np.broadcast_to(np.float32(0), (1, size[0], size[-1], 3)))
-    return model, None if args.data is None else _read_images(model, args, limit)
+    model = models.open_given(path, args, np.broadcast_to(np.float32(0), (1, size[0], size[-1], 3)))
+    if holds_records:
+        specs = model.interface.flat_specs
+        return model, records.read(args.data, specs, args.key, lambda: _image_reader(model, args))
+    return model, args.data and _image_reader(model, args).read_folder(args.data, limit)
 
 
 def _read_arrays(args: argparse.Namespace) -> Any:
@@ -67,7 +78,8 @@ def _read_arrays(args: argparse.Namespace) -> Any:
         loaded = np.load(file, mmap_mode="r")
     except (ValueError, EOFError, zipfile.BadZipFile):
         raise ValueError(
-            f"{file} is not a folder of images, or a whole .npy or .npz file of plain arrays."
+            f"{file} is not a folder of images, a TFRecord file, or a whole "
+            ".npy or .npz file of plain arrays."
         ) from None
     if isinstance(loaded, np.ndarray):
         return loaded
@@ -87,13 +99,13 @@ def _check_one_array(model: Model, data: Any, file: Path) -> None:
     """Files such as mnist.npz hold several sets, and only the user knows which is meant."""
     if isinstance(data, dict) and len(model.interface.flat_specs) == 1:
         try:
-            next(batches(data, model.interface.specs, 1))
+            next(batches(data, model.interface.keyed_specs, 1))
         except ValueError as error:
             hint = f" Choose one array of {file} with --key." if len(data) > 1 else ""
             raise ValueError(f"{error}{hint}") from None
 
 
-def _read_images(model: Model, args: argparse.Namespace, limit: int) -> Any:
+def _image_reader(model: Model, args: argparse.Namespace) -> ImageReader:
     specs = model.interface.flat_specs
     if len(specs) != 1:
         raise ValueError(
@@ -101,8 +113,7 @@ def _read_images(model: Model, args: argparse.Namespace, limit: int) -> Any:
         )
     if args.size and len(args.size) > 2:
         raise ValueError("The --size of images is one number, or height and width as in 480x640.")
-    reader = ImageReader(specs[0], args.size, args.stretch, _normalization(args))
-    return reader.read_folder(args.data, limit)
+    return ImageReader(specs[0], args.size, args.stretch, _normalization(args))
 
 
 def _normalization(args: argparse.Namespace) -> Normalization:

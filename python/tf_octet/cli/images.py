@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import glob
+import io
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -86,6 +87,10 @@ class ImageReader:
         if skipped:
             note(f"skipped {len(skipped)} file(s) that are not readable images: {skipped[0]}, ...")
 
+    def read_bytes(self, encoded: bytes) -> Array:
+        """Raises `OSError` if they are no image."""
+        return self._to_sample([_decode(io.BytesIO(encoded), self._mode)])
+
     def _to_sample(self, layers: list[Image.Image]) -> Array:
         size = (self._width or layers[0].width, self._height or layers[0].height)
         fit = Image.Image.resize if self._stretch else ImageOps.fit
@@ -101,7 +106,7 @@ class ImageReader:
         return (pixels.transpose(2, 0, 1) if self._channels_first else pixels)[None]
 
 
-def _decode(file: Path, mode: str) -> Image.Image:
+def _decode(file: Path | io.BytesIO, mode: str) -> Image.Image:
     with Image.open(file, formats=_FORMATS) as opened:
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith(("I", "F")):  # Grey of over 8 bits keeps its values.

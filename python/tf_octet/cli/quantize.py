@@ -17,7 +17,7 @@ _MAX_SAMPLES = inspect.signature(octet.quantize).parameters["max_samples"].defau
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, help=".keras, .h5 or a SavedModel folder")
+    add("model", type=Path, help=".keras, .h5, a frozen .pb or a SavedModel folder")
     add("-o", "--output", type=Path, required=True, metavar="OUT", help="the folder to write")
     data_files.add_arguments(parser, required=False)
     add("--samples", type=data_files.positive, default=_MAX_SAMPLES, help="default: %(default)s")
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> Result:
         raise ValueError(f"{args.model} is already quantized.")
 
     quantized = octet.quantize(
-        model.loaded,
+        model.source,
         data,
         keep_float=args.keep_float,
         max_samples=args.samples,

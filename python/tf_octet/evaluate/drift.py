@@ -14,8 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet.frontend import naming
+from tf_octet.frontend.endpoint import Endpoint
 from tf_octet.frontend.freeze import freeze
-from tf_octet.frontend.sources import Endpoint
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.importer import import_function
@@ -89,6 +89,8 @@ def _unrounded(node: Stock, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
     """
     attrs = {name: value for name, value in node.attrs.items() if name != "output_zero_point"}
     [v] = dataclasses.replace(node, attrs=attrs).with_attrs(out_type=tf.float32).apply(*inputs)
+    if node.attr("activation") == "prelu":  # It has no clamp, and its last input holds slopes.
+        return v
     inverse = inputs[-1]
     finest, coarsest = tf.reduce_max(inverse), tf.reduce_min(inverse)
     low, high = node.attr("output_min", -np.inf), node.attr("output_max", np.inf)

@@ -52,6 +52,11 @@ def _energy(values: npt.NDArray[np.floating]) -> float:
     return float(np.einsum("i,i", flat, flat, dtype=np.float64))
 
 
+def is_refused_nan(error: Exception) -> bool:
+    """Whether a model op met a NaN, which an earlier layer's rounding can lead to."""
+    return "which has no int8 form" in str(error)
+
+
 def judged_tensors(graph: Graph) -> list[Tensor]:
     """The float outputs. A model with none is judged on the last float tensors before its own.
 

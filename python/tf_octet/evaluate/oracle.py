@@ -15,11 +15,12 @@ from tf_octet.ir import execute
 from tf_octet.ir.graph import Array, Graph
 from tf_octet.rewrite import simplify
 from tf_octet.rewrite.prepare import Prepared
+from tf_octet.rewrite.rounding import drop_rounding
 
 Run = Callable[[samples.Batch], Sequence[tf.Tensor]]
 
 # A rewritten graph that is this close is right. It may also be this much worse than the graph that
-# it came from, which differs from a 16-bit original as well.
+# it came from, which differs from a 16-bit original as well, and from one that rounds.
 _EQUAL_DB, _SLACK_DB = 60.0, 6.0
 # A near tie may fall either way, so not every class or index has to be the same.
 _LEAST_AGREEMENT = 0.9
@@ -110,7 +111,8 @@ def check_rewrites(prepared: Prepared, oracle: Oracle) -> tuple[Prepared, list[s
     if found >= _EQUAL_DB:
         return prepared, []
     try:
-        least = min(_EQUAL_DB, oracle.closeness(prepared.imported) - _SLACK_DB)
+        unrounded = prepared.imported.everywhere(drop_rounding)
+        least = min(_EQUAL_DB, oracle.closeness(unrounded) - _SLACK_DB)
     except tf.errors.OpError:  # Only TensorFlow's optimizer made the original runnable.
         least = _EQUAL_DB
     if found >= least:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_octet.backend.lower import lower
 from tf_octet.calibrate import samples
 from tf_octet.calibrate.sensitivity import probes
-from tf_octet.evaluate.fidelity import Sqnr
+from tf_octet.evaluate.fidelity import Sqnr, is_refused_nan
 from tf_octet.evaluate.own_errors import OwnErrors
 from tf_octet.frontend.original import State
 from tf_octet.ir import execute
@@ -85,7 +85,12 @@ class Survey:
         state.reset()
         for batch in samples.shown(batches, "Measuring", progress):
             restore_state = state.snapshot()
-            actual = dict(zip(self.values, converted(*batch), strict=True))
+            try:
+                actual = dict(zip(self.values, converted(*batch), strict=True))
+            except tf.errors.InvalidArgumentError as error:
+                if not is_refused_nan(error):
+                    raise
+                actual = dict.fromkeys(self.values, tf.zeros([0]))  # It counts as all noise.
             restore_state()
             for probe in probes(graph, batch, random):
                 self.errors.add(probe, samples.size(batch))

@@ -7,10 +7,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import tensorflow as tf
+
 from tf_octet.backend.export import Export, export, export_original
 from tf_octet.backend.lower import lower
 from tf_octet.calibrate import samples
-from tf_octet.evaluate.fidelity import LIMIT_DB, judged_tensors
+from tf_octet.evaluate.fidelity import LIMIT_DB, is_refused_nan, judged_tensors
 from tf_octet.evaluate.oracle import Oracle, compare
 from tf_octet.evaluate.survey import Survey
 from tf_octet.frontend.spool import Spool
@@ -52,15 +54,23 @@ class Trials:
     def scores(self, plan: Plan) -> dict[Tensor, float]:
         """The SQNR of each judged tensor, over all the data."""
         if plan not in self._scores:
-            graph, oracle = self._prepared.graph, self._oracle
-            run = functools.partial(self._prepared.run_parts, self.export(plan).module)
-            found = dict(zip(graph.outputs, compare(oracle.outputs, oracle.run(run)), strict=True))
-            if self._inner:
-                inner = execute.as_function(lower(graph, plan, self._inner))
-                actual = oracle.run(lambda batch: inner(*batch))
-                found.update(zip(self._inner, compare(self._inner_values, actual), strict=True))
-            self._scores[plan] = {tensor: found[tensor].sqnr.db for tensor in self._judged}
+            try:
+                self._scores[plan] = self._measure(plan)
+            except tf.errors.InvalidArgumentError as error:
+                if not is_refused_nan(error):
+                    raise
+                self._scores[plan] = dict.fromkeys(self._judged, -LIMIT_DB)
         return self._scores[plan]
+
+    def _measure(self, plan: Plan) -> dict[Tensor, float]:
+        graph, oracle = self._prepared.graph, self._oracle
+        run = functools.partial(self._prepared.run_parts, self.export(plan).module)
+        found = dict(zip(graph.outputs, compare(oracle.outputs, oracle.run(run)), strict=True))
+        if self._inner:
+            inner = execute.as_function(lower(graph, plan, self._inner))
+            actual = oracle.run(lambda batch: inner(*batch))
+            found.update(zip(self._inner, compare(self._inner_values, actual), strict=True))
+        return {tensor: found[tensor].sqnr.db for tensor in self._judged}
 
     def sqnr(self, plan: Plan) -> float:
         return min(self.scores(plan).values(), default=LIMIT_DB)
@@ -82,7 +92,8 @@ class Trials:
         """The default plan, with a collapse mended. Also returns notes."""
         trials = self
         if ignored := self._planner.statistics.ignored:  # Their error is no layer's fault.
-            oracle = Oracle(self._prepared, samples.without(self._oracle.batches, ignored))
+            batches = self._oracle.batches
+            oracle = Oracle(self._prepared, samples.without(batches, ignored) or batches)
             trials = Trials(self._prepared, oracle, self._planner, self._progress)
 
         def sqnr(plan: Plan) -> float:
@@ -117,7 +128,12 @@ class Trials:
 def _metric_score(
     metric: Callable[[Any], float], make_model: Callable[[Export], Any], exported: Export
 ) -> float:
-    result = metric(make_model(exported))
+    try:
+        result = metric(make_model(exported))
+    except tf.errors.InvalidArgumentError as error:
+        if not is_refused_nan(error):
+            raise
+        return math.nan
     try:
         return float(result)
     except (TypeError, ValueError):

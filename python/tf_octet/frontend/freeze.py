@@ -15,7 +15,7 @@ from tf_octet.ir.graph import Graph, Node, Tensor, as_array
 from tf_octet.ir.importer import import_function
 from tf_octet.ir.stock import Stock, is_op
 
-_READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
+READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd")
 MUTABLE_TABLES = (tf.lookup.experimental.MutableHashTable, tf.lookup.experimental.DenseHashTable)
 
 
@@ -32,26 +32,31 @@ def freeze(graphs: Sequence[Graph]) -> tuple[list[Graph], list[Any]]:
     for _, tensor in captures:
         if tensor.dtype not in (tf.resource, tf.variant, tf.string) and tensor.value is None:
             tensor.value, tensor.capture = as_array(tensor.capture), None
-    live = {t: None for n, t in captures if t.capture is not None and not is_op(n, *_READS)}
+    live = {t: None for n, t in captures if t.capture is not None and not is_op(n, *READS)}
     contents: dict[Tensor, Tensor] = {}
 
     def read(node: Stock, editor: Editor) -> Sequence[Tensor] | None:
-        if node.op not in _READS or node.inputs[0].capture is None or node.inputs[0] in live:
+        if node.op not in READS or node.inputs[0].capture is None or node.inputs[0] in live:
             return None
         handle = node.inputs[0]
         if handle not in contents:
             value = tf.raw_ops.ReadVariableOp(resource=handle.capture, dtype=node.output.dtype)
             contents[handle] = Tensor(node.name, value.dtype, tuple(value.shape), as_array(value))
-        if node.op == "ReadVariableOp":
-            return [contents[handle]]
-        gather = tf.gather if node.op == "ResourceGather" else tf.gather_nd
-        batch_dims = node.attr("batch_dims", 0)
-        return editor.trace(
-            node, lambda x, i: gather(x, i, batch_dims=batch_dims), contents[handle], node.inputs[1]
-        )
+        return read_from(contents[handle], node, editor)
 
     frozen = [graph.everywhere(lambda each: rewrite(each, Stock, read)) for graph in graphs]
     return frozen, _adopt(list(live))
+
+
+def read_from(content: Tensor, node: Stock, editor: Editor) -> list[Tensor]:
+    """What one of the `READS` gives, if its variable holds `content`."""
+    if node.op == "ReadVariableOp":
+        return [content]
+    gather = tf.gather if node.op == "ResourceGather" else tf.gather_nd
+    batch_dims = node.attr("batch_dims", 0)
+    return editor.trace(
+        node, lambda x, i: gather(x, i, batch_dims=batch_dims), content, node.inputs[1]
+    )
 
 
 def _unshared(content: Sequence[tf.Tensor]) -> list[tf.Tensor]:

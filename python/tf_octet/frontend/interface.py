@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+
+from tf_octet.frontend import composites
 
 
 class Key(NamedTuple):
@@ -26,12 +28,14 @@ class Interface:
     """The arguments and results of a function.
 
     Attributes:
-        parameters: A structure of named `tf.TensorSpec`s for each parameter, in declared order.
+        parameters: A structure of specs for each, in declared order. Dense ones are named.
         outputs: A structure of type specs.
+        by_sample: The function takes a batch of one, and its method calls it on each sample.
     """
 
     parameters: dict[str, Any]
     outputs: Any = None
+    by_sample: bool = False
 
     @staticmethod
     def create(parameters: dict[str, Any]) -> Interface:
@@ -44,7 +48,18 @@ class Interface:
 
     @functools.cached_property
     def flat_specs(self) -> list[tf.TensorSpec]:
-        return list(tf.nest.flatten(self.specs))
+        """A ragged or sparse input gives one for each of its components."""
+        flat = []
+        for name, spec in named_leaves(self.keyed_specs):
+            parts = tf.nest.flatten(spec, expand_composites=True)
+            names = [name, *(f"{name}_{i}" for i in range(1, len(parts)))]
+            flat += [tf.TensorSpec(p.shape, p.dtype, n) for p, n in zip(parts, names, strict=True)]
+        return flat
+
+    @functools.cached_property
+    def keyed_specs(self) -> list[Any]:
+        """`specs`, where each ragged or sparse one, which has no name, is in a dict under one."""
+        return [_keyed(specs, name) for name, specs in self.parameters.items()]
 
     @functools.cached_property
     def _array_form(self) -> tuple[Any, list[int | None]] | None:
@@ -64,7 +79,7 @@ class Interface:
         return same_kind and all(size in (None, actual) for size, actual in pairs)
 
     def pack_inputs(self, flat: Sequence[Any]) -> list[Any]:
-        return list(tf.nest.pack_sequence_as(self.specs, list(flat)))
+        return list(tf.nest.pack_sequence_as(self.specs, list(flat), expand_composites=True))
 
     def pack_outputs(self, flat: Sequence[tf.Tensor]) -> Any:
         values = iter(flat)
@@ -74,19 +89,56 @@ class Interface:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tf.Tensor]:
         """Checks the arguments of a call, and returns them as a flat list of tensors."""
-        names = list(self.parameters)
-        if len(args) == 1 and not kwargs:
-            values = _flatten(args[0], self.specs if len(names) > 1 else self.specs[0])
+        names, specs = list(self.parameters), self.keyed_specs
+        if len(args) == 1 and not kwargs and names:
+            values = _flatten(args[0], specs if len(names) > 1 else specs[0])
         elif len(args) + len(kwargs) == len(names) and set(kwargs) == set(names[len(args) :]):
-            values = _flatten([*args, *(kwargs[name] for name in names[len(args) :])], self.specs)
-        elif not args:
-            values = _flatten(kwargs, self.specs if len(names) > 1 else self.specs[0])
+            values = _flatten([*args, *(kwargs[name] for name in names[len(args) :])], specs)
+        elif not args and names:
+            values = _flatten(kwargs, specs if len(names) > 1 else specs[0])
         else:
             raise TypeError(
                 f"The model takes the arguments {names}, but received {len(args)} by position and "
                 f"{list(kwargs)} by name."
             )
-        return [_to_tensor(*pair) for pair in zip(values, self.flat_specs, strict=True)]
+        pairs = zip(values, self._leaves, strict=True)
+        return [part for value, leaf in pairs for part in _to_tensors(value, *leaf)]
+
+    @functools.cached_property
+    def _leaves(self) -> list[tuple[str, Any]]:
+        return list(named_leaves(self.keyed_specs))
+
+
+def with_batch(spec: tf.TensorSpec, size: int | None) -> tf.TensorSpec:
+    return tf.TensorSpec([size, *spec.shape[1:]], spec.dtype, spec.name)
+
+
+def named_leaves(specs: Any, key: Any = None) -> Iterator[tuple[Any, Any]]:
+    """The specs in the order of `tf.nest.flatten`, each with its name or else its dict key."""
+    if isinstance(specs, Mapping):
+        for name in sorted(specs):
+            yield from named_leaves(specs[name], name)
+    elif isinstance(specs, list | tuple):
+        for item in specs:
+            yield from named_leaves(item, key)
+    else:
+        yield getattr(specs, "name", None) or key, specs
+
+
+def without_ports(values: Mapping[Any, Any], names: Container[Any]) -> dict[Any, Any]:
+    """Lets a TensorFlow 1 tensor's name, such as `image:0`, stand for the input `image`."""
+    return {
+        key[:-2] if str(key).endswith(":0") and key not in names else key: value
+        for key, value in values.items()
+    }
+
+
+def _keyed(specs: Any, name: str, in_dict: bool = False) -> Any:
+    if isinstance(specs, Mapping):
+        return {key: _keyed(value, str(key), True) for key, value in specs.items()}
+    if isinstance(specs, list | tuple):
+        return [_keyed(value, f"{name}_{i}") for i, value in enumerate(specs)]
+    return {name: specs} if isinstance(specs, composites.SPECS) and not in_dict else specs
 
 
 def _named(specs: Any, name: str) -> Any:
@@ -95,42 +147,53 @@ def _named(specs: Any, name: str) -> Any:
     if isinstance(specs, list | tuple):
         items = [_named(value, f"{name}_{i}") for i, value in enumerate(specs)]
         return type(specs)(*items) if hasattr(specs, "_fields") else type(specs)(items)
+    if isinstance(specs, composites.SPECS):
+        return specs
     return tf.TensorSpec(specs.shape, specs.dtype, specs.name or name)
 
 
 def _flatten(value: Any, specs: Any) -> list[Any]:
     """Like `tf.nest.flatten`, but a dict also matches a list of specs, by their names."""
-    if isinstance(specs, tf.TensorSpec):
+    if isinstance(specs, tf.TypeSpec):
         if isinstance(value, Mapping) and len(value) == 1:
             return list(value.values())
         wrapped = isinstance(value, list | tuple) and len(value) == 1 and hasattr(value[0], "shape")
         return [value[0] if wrapped and len(value[0].shape) == specs.shape.rank else value]
     if isinstance(value, Mapping):
         keyed = isinstance(specs, Mapping)
-        named = sorted(specs.items()) if keyed else [(s.name, s) for s in tf.nest.flatten(specs)]
+        named = sorted(specs.items()) if keyed else list(named_leaves(specs))
+        value = without_ports(value, dict(named))
         if set(value) != {name for name, _ in named}:
             raise ValueError(
                 f"The model takes the inputs {[name for name, _ in named]}, not {list(value)}."
             )
         return [leaf for name, spec in named for leaf in _flatten(value[name], spec)]
-    if len(specs) == 1 and not isinstance(value, list | tuple):
-        return _flatten(value, next(iter(specs.values() if isinstance(specs, Mapping) else specs)))
+    only = next(iter(specs.values() if isinstance(specs, Mapping) else specs), None)
+    takes_lists = isinstance(specs, Mapping) and isinstance(only, composites.SPECS)
+    if len(specs) == 1 and (takes_lists or not isinstance(value, list | tuple)):
+        return _flatten(value, only)
     if isinstance(specs, Mapping):
         raise ValueError(f"The model takes a dict with the keys {list(specs)}.")
     if not isinstance(value, list | tuple) or len(value) != len(specs):
-        names = [spec.name for spec in tf.nest.flatten(specs)]
+        names = [name for name, _ in named_leaves(specs)]
         raise ValueError(f"The model takes {len(specs)} inputs, {names}, as a list or by name.")
     return [leaf for pair in zip(value, specs, strict=True) for leaf in _flatten(*pair)]
 
 
-def _to_tensor(value: Any, spec: tf.TensorSpec) -> tf.Tensor:
-    tensor = tf.convert_to_tensor(value, dtype_hint=spec.dtype)
+def _to_tensors(value: Any, name: str, spec: Any) -> list[tf.Tensor]:
+    """One tensor, or the components of a ragged or sparse one."""
+    dense = isinstance(spec, tf.TensorSpec)
+    tensor = (
+        tf.convert_to_tensor(value, dtype_hint=spec.dtype)
+        if dense
+        else composites.as_kind(value, spec)
+    )
     if tensor.dtype != spec.dtype:
         whole, takes_whole = (d.is_integer or d.is_bool for d in (tensor.dtype, spec.dtype))
         numeric = whole or tensor.dtype.is_floating
         if not ((whole and takes_whole) or (numeric and spec.dtype.is_floating)):
-            raise TypeError(f"Input {spec.name!r} is {spec.dtype.name}, not {tensor.dtype.name}.")
+            raise TypeError(f"Input {name!r} is {spec.dtype.name}, not {tensor.dtype.name}.")
         tensor = tf.cast(tensor, spec.dtype)
     if not spec.shape.is_compatible_with(tensor.shape):
-        raise ValueError(f"Input {spec.name!r} has shape {spec.shape}, not {tensor.shape}.")
-    return tensor
+        raise ValueError(f"Input {name!r} has shape {spec.shape}, not {tensor.shape}.")
+    return [tensor] if dense else tf.nest.flatten(tensor, expand_composites=True)

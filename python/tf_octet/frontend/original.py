@@ -8,9 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from tf_octet import _tf_private
+from tf_octet.frontend.endpoint import Endpoint
 from tf_octet.frontend.freeze import MUTABLE_TABLES, export_table, fill_table
 from tf_octet.frontend.interface import Key
-from tf_octet.frontend.sources import Endpoint
 from tf_octet.ir.graph import Graph, Tensor
 from tf_octet.ir.stock import Stock
 
@@ -62,7 +62,7 @@ class Original:
         self, endpoints: Mapping[Key, Endpoint], captured: Mapping[int, Tensor], state: State
     ) -> None:
         self.state = state
-        self._functions = {key: endpoint.function for key, endpoint in endpoints.items()}
+        self._functions = {key: e.original or e.function for key, e in endpoints.items()}
         self._copies = {key: t.capture for key, t in captured.items() if t.capture is not None}
 
     def __call__(self, key: Key, inputs: Sequence[Any]) -> list[tf.Tensor]:

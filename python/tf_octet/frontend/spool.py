@@ -13,6 +13,14 @@ from tf_octet.ir.graph import Array
 _MOST_BYTES_IN_MEMORY = 2**22
 
 
+class Whole(list[Array]):
+    """A batch whose arrays do not all have a row for each sample, so that it cannot be cut."""
+
+    def __init__(self, arrays: Iterable[Array], samples: int) -> None:
+        super().__init__(arrays)
+        self.samples = samples
+
+
 class Spool(Sequence[list[Array]]):
     """Reads `batches` once. Each access gives new arrays."""
 
@@ -22,7 +30,11 @@ class Spool(Sequence[list[Array]]):
         self._starts: list[int] = []
         for batch in batches:
             self._starts.append(self._file.tell())
-            pickle.dump(list(batch), self._file, pickle.HIGHEST_PROTOCOL)
+            pickle.dump(
+                batch if isinstance(batch, Whole) else list(batch),
+                self._file,
+                pickle.HIGHEST_PROTOCOL,
+            )
 
     def __len__(self) -> int:
         return len(self._starts)

@@ -138,10 +138,11 @@ class Branch(Control):
         return list(tf.nest.flatten(results))
 
     def interpret(self, enter: Enter, inputs: Values) -> Generator[Any, None, Values]:
-        choice, *arguments = inputs
-        index = int(not choice) if choice.dtype == tf.bool else int(choice)
-        graph = self.graphs[index if 0 <= index < len(self.graphs) else -1]
-        return (yield from enter(graph, arguments))
+        return (yield from enter(self.picked_by(inputs[0]), inputs[1:]))
+
+    def picked_by(self, choice: Any) -> Graph:
+        index = int(not choice) if self.inputs[0].dtype == tf.bool else int(choice)
+        return self.graphs[index if 0 <= index < len(self.graphs) else -1]
 
     def trimmed(self, read: Collection[Tensor]) -> tuple[Control, dict[Tensor, Tensor]]:
         choice, *arguments = self.inputs

@@ -67,6 +67,23 @@ class Editor:
         new.refine(old.shape)
         self._reads[new] += self._reads[old] - (new in node.inputs)
 
+    def offer(
+        self, graph: Graph, inputs: Sequence[Tensor], kind: type[N], rule: Rule[N]
+    ) -> list[Tensor]:
+        """Adds what `rule` makes of a graph on these inputs, and returns its outputs."""
+        replaced = dict(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
+            node = dataclasses.replace(node, inputs=substitute(node.inputs, replaced))
+            result = rule(node, self) if isinstance(node, kind) else None
+            if result is None:
+                self.add(node)
+                continue
+            outputs = [result] if isinstance(result, Tensor) else result
+            for old, new in zip(node.outputs, outputs, strict=True):
+                self.redirect(node, old, new)
+                replaced[old] = new
+        return substitute(graph.outputs, replaced)
+
 
 def rewrite(graph: Graph, kind: type[N], rule: Rule[N]) -> Graph:
     """Returns a new graph in which `rule` has been offered each node of one kind, in order.
@@ -74,15 +91,5 @@ def rewrite(graph: Graph, kind: type[N], rule: Rule[N]) -> Graph:
     The rule returns None to keep the node, or the tensors that replace its outputs.
     """
     editor = Editor(graph)
-    replaced: dict[Tensor, Tensor] = {}
-    for node in graph.nodes:
-        node = dataclasses.replace(node, inputs=substitute(node.inputs, replaced))
-        result = rule(node, editor) if isinstance(node, kind) else None
-        if result is None:
-            editor.add(node)
-            continue
-        outputs = [result] if isinstance(result, Tensor) else result
-        for old, new in zip(node.outputs, outputs, strict=True):
-            editor.redirect(node, old, new)
-            replaced[old] = new
-    return Graph(editor.nodes, graph.inputs, substitute(graph.outputs, replaced)).pruned()
+    outputs = editor.offer(graph, graph.inputs, kind, rule)
+    return Graph(editor.nodes, graph.inputs, outputs).pruned()

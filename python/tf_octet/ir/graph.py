@@ -121,6 +121,10 @@ class Node:
         """Those whose least change can change the result by much, as at a jump or a pole."""
         return []
 
+    def bounded_inputs(self) -> list[Tensor]:
+        """Those for which some finite values give NaN, as negative ones do in a logarithm."""
+        return []
+
     def fingerprint(self) -> Hashable:
         """Equal for nodes that compute the same function of their computed inputs."""
         names = [f.name for f in dataclasses.fields(self)][len(dataclasses.fields(Node)) :]

@@ -12,7 +12,7 @@ from tf_octet.ir.control import Branch, Loop, trim
 from tf_octet.ir.graph import Graph, Node, Shape, Tensor, constant
 from tf_octet.ir.stock import Stock
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _LOOPS = ("While", "StatelessWhile")
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 _IDENTITIES = ("Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot")
@@ -85,8 +85,8 @@ def _in_order(body: tf.Graph) -> list[tf.Operation]:
         op = stack[-1]
         if op.type in _V1_CONTROL_FLOW:
             raise ValueError(
-                f"{op.name!r} is TensorFlow 1 control flow ({op.type}), which cannot be converted. "
-                "Export the model again from TensorFlow 2."
+                f"{op.name!r} is TensorFlow 1 control flow ({op.type}) inside a TensorFlow 2 loop "
+                "or branch, which cannot be converted."
             )
         before = [t.op for t in op.inputs] + list(op.control_inputs)
         missing = [other for other in before if other.name not in ordered]
@@ -107,7 +107,7 @@ def _import_op(
     attrs = {k: v for k, v in op.node_def.attr.items() if k[0] != "_" or k in _KEPT_HINTS}
     functions = _tf_private.called_functions(op)
     scope = path[: path.rfind("/") + 1]
-    if op.type in _CALLS and not _needs_xla(attrs, functions[0].graph):
+    if op.type in CALLS and not _needs_xla(attrs, functions[0].graph):
         body = functions[0].graph
         return _inline(body, body.inputs, inputs, body.outputs, scope, nodes)
     outputs = [_describe(t, path) for t in op.outputs]

@@ -39,11 +39,13 @@ class Weights:
         codes: int8, shaped like the node's weights.
         scale: float32, one for each output channel.
         bias: float32, one for each output channel. It replaces the node's bias.
+        column_scale: Only for a table that shares a product's codes, and so is stored transposed.
     """
 
     codes: Array
     scale: Array
     bias: Array
+    column_scale: Array | None = None
 
 
 class Smoothing(NamedTuple):

@@ -10,6 +10,10 @@ import numpy.typing as npt
 
 from tf_octet.ir.graph import Array
 
+# Nearly all columns fail on a few rows, so those are tried first.
+_FIRST_ROWS, _PROBED_ROWS = 3, 32
+_GRID_TOLERANCE = 1e-3  # of a code
+
 
 @dataclasses.dataclass(frozen=True)
 class Scheme:
@@ -44,6 +48,20 @@ class Scheme:
         scales: Array = np.maximum(span / self.largest, np.finfo(np.float32).tiny)
         return scales
 
+    def scales_on_grid(self, matrix: Array) -> Array:
+        """Like `scales`, for signed columns. One that was rounded before keeps its scale."""
+        scales = self.scales(matrix)
+        rows = matrix[:: max(1, len(matrix) // _PROBED_ROWS)][:_PROBED_ROWS] / scales
+        pending = ~_is_whole(rows)
+        for top in range(self.largest - 1, 0, -1):
+            shrink = np.float32(top / self.largest)
+            likely = np.flatnonzero(_is_whole(rows[:_FIRST_ROWS] * shrink) & pending)
+            for column in likely[_is_whole(rows[:, likely] * shrink)]:
+                if _is_whole(matrix[:, column] * (shrink / scales[0, column])):
+                    scales[0, column] /= shrink
+                    pending[column] = False
+        return scales
+
     def round(self, scaled: npt.ArrayLike, zero_point: int = 0) -> Array:
         """The nearest codes of values that have been divided by their scale."""
         codes = np.clip(np.rint(scaled) + zero_point, self.lowest, self.largest)
@@ -52,6 +70,12 @@ class Scheme:
     def restore(self, codes: Array, scale: Array, zero_point: int = 0) -> Array:
         values: Array = (codes.astype(np.float32) - zero_point) * scale
         return values
+
+
+def _is_whole(values: Array) -> Array:
+    """For each column."""
+    whole: Array = (np.abs(values - np.rint(values)) < _GRID_TOLERANCE).all(0)
+    return whole
 
 
 ACTIVATION_CODES = Scheme(8, signed=False)

@@ -28,6 +28,7 @@ _JUMPS = """
 """
 # Ops that grow without bound near some value, and the input at which they do.
 POLES = {"Atanh": 0, "Log": 0, "Log1p": 0, "RealDiv": 1, "Reciprocal": 0, "Rsqrt": 0, "Tan": 0}
+_PARTIAL = ("Acos", "Acosh", "Asin", "Atanh", "Log", "Log1p", "Pow", "Rsqrt", "Sqrt")
 BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 
 # TensorFlow marks these as stateful, but they can be dropped when nothing reads their result.
@@ -62,6 +63,9 @@ class Stock(Node):
         if has_jump(self):
             return self.inputs
         return [self.inputs[POLES[self.op]]] if self.op in POLES else []
+
+    def bounded_inputs(self) -> list[Tensor]:
+        return self.inputs[:1] if self.op in _PARTIAL else []
 
     def fingerprint(self) -> Hashable:
         # A reshape's target can differ by the batch size alone.

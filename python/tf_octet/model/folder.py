@@ -12,18 +12,25 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tf_octet.backend.portable import make_portable
-from tf_octet.frontend import paths
+from tf_octet.frontend import paths, saved_models
+from tf_octet.frontend.endpoint import Serving
 
 FORMAT_VERSION = 1
-METADATA = Path("assets.extra", "tf_octet.json")
+METADATA = Path(saved_models.EXTRAS, "tf_octet.json")
 _OWN_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def write(
-    path: str | os.PathLike[str], root: Any, signatures: Any, metadata: Any, portable: bool
+    path: str | os.PathLike[str],
+    root: Any,
+    signatures: Any,
+    metadata: Any,
+    serving: Serving,
+    portable: bool,
 ) -> None:
     """Saves beside `path`, and only then puts the result in its place."""
     if "://" in os.fspath(path):
@@ -37,20 +44,43 @@ def write(
         tf.saved_model.save(root, str(fresh), dict(signatures), options)
         if portable:
             make_portable(fresh)
+        _add_serving(fresh, serving)
         extras = target / METADATA.parent  # Users keep warm-up requests for serving here.
         if extras.is_dir():
-            shutil.copytree(extras, fresh / METADATA.parent)
+            shutil.copytree(extras, fresh / METADATA.parent, dirs_exist_ok=True)
         (fresh / METADATA.parent).mkdir(exist_ok=True)
         files = sorted(p for part in ("variables", "assets") for p in (fresh / part).rglob("*"))
         fields = {
             "format_version": FORMAT_VERSION,
             "sha256": _file_checksum(fresh / "saved_model.pb"),
             "files": {str(p.relative_to(fresh)): _file_checksum(p) for p in files if p.is_file()},
+            "methods": dict(serving.methods),
             **metadata,
         }
         text = json.dumps(fields | {"checksum": _fields_checksum(fields)})
         (fresh / METADATA).write_text(text, encoding="utf-8")
         _replace(target, fresh)
+
+
+def _add_serving(folder: Path, serving: Serving) -> None:
+    for name, content in serving.extras.items():
+        file = folder / METADATA.parent / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+    if serving.methods:  # TensorFlow 2 can only write the method name "predict".
+        file = folder / "saved_model.pb"
+        model = SavedModel.FromString(file.read_bytes())
+        signatures = model.meta_graphs[0].signature_def
+        for key in serving.methods.keys() & signatures.keys():
+            signatures[key].method_name = serving.methods[key]
+        file.write_bytes(model.SerializeToString(deterministic=True))
+        (folder / "fingerprint.pb").unlink(missing_ok=True)  # It identifies the old graph.
+
+
+def serving_of(path: str | os.PathLike[str], metadata: dict[str, Any]) -> Serving:
+    extras = saved_models.extras_of(paths.local(path))
+    del extras[METADATA.name]
+    return Serving(dict(metadata.get("methods", {})), extras)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:

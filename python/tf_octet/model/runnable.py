@@ -16,9 +16,10 @@ import tensorflow as tf
 from tf_octet import _tf_private
 from tf_octet.evaluate.drift import Drift
 from tf_octet.frontend.data import check_limit, first_fit
+from tf_octet.frontend.endpoint import Endpoint, Serving, from_concrete
 from tf_octet.frontend.interface import Interface
-from tf_octet.frontend.sources import Endpoint, from_concrete
 from tf_octet.model import borrowing, folder, gradient
+from tf_octet.model.outputs import Outputs
 from tf_octet.report import Report
 
 Model = TypeVar("Model", bound="Runnable")
@@ -28,8 +29,15 @@ class Runnable(tf.Module):
     """A `QuantizedModel` without `to_keras`, which is what a Keras layer holds."""
 
     def __init__(
-        self, root: Any, signatures: Mapping[str, Any], parameters: Sequence[str], report: Report
+        self,
+        root: Any,
+        signatures: Mapping[str, Any],
+        parameters: Sequence[str],
+        report: Report,
+        attributes: Sequence[str] = (),
+        serving: Serving | None = None,
     ) -> None:
+        """`attributes` names the outputs, if they can be read as such."""
         super().__init__(name="int8_model")
         # Tracked, so that a tf.Module that holds this model can be saved with it.
         self._root = root
@@ -46,6 +54,8 @@ class Runnable(tf.Module):
             borrows=borrowing.can_borrow(function),
             signatures=dict(signatures),
             report=report,
+            attributes=list(attributes),
+            serving=serving or Serving(),
         )
 
     @property
@@ -59,8 +69,19 @@ class Runnable(tf.Module):
         """The serving signatures, by key. Each takes tensors by name and returns a dict."""
         return types.MappingProxyType(self._parts.signatures)
 
+    def __getattr__(self, name: str) -> Any:
+        """The float model's other exported methods, such as `reset`."""
+        method = None if name.startswith("_") else getattr(self._root, name, None)
+        if not isinstance(method, tf.types.experimental.PolymorphicFunction):
+            raise AttributeError(f"The int8 model has no attribute or exported method {name!r}.")
+        return method
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Runs inference. Numbers are cast to the inputs' dtypes, and `training` is ignored."""
+        result, names = self._run(args, kwargs), self._parts.attributes
+        return Outputs((n, result[n]) for n in names) if names and type(result) is dict else result
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         parts = self._parts
         if kwargs and "training" not in parts.interface.parameters:
             kwargs.pop("training", None)
@@ -96,7 +117,9 @@ class Runnable(tf.Module):
         check_limit(max_samples)
         functions = [self._parts.call.function, *self.signatures.values()]
         endpoints = [from_concrete(function) for function in functions]
-        candidates = {i: e.interface.specs for i, e in enumerate(endpoints) if e.interface.specs}
+        candidates = {
+            i: e.interface.keyed_specs for i, e in enumerate(endpoints) if e.interface.specs
+        }
         index, batches = first_fit(data, candidates, max_samples)
         drift = drift_of(self, endpoints[index])
         if drift is None:
@@ -129,13 +152,15 @@ class Runnable(tf.Module):
         """
         parameters = list(self._parts.interface.parameters)
         metadata = {"parameters": parameters, "report": self.report.to_dict()}
-        folder.write(path, self._root, self.signatures, metadata, portable)
+        metadata["attributes"] = self._parts.attributes
+        folder.write(path, self._root, self.signatures, metadata, self._parts.serving, portable)
 
 
 def interface_of(model: Runnable) -> Interface:
     """The inputs and outputs of `model(...)`, for the rest of the package."""
     parts = model._parts
-    outputs = tf.nest.map_structure(_as_spec, parts.call.function.structured_outputs)
+    outputs = parts.call.function.structured_outputs
+    outputs = tf.nest.map_structure(_as_spec, dict(outputs) if parts.attributes else outputs)
     return Interface(parts.interface.parameters, outputs)
 
 
@@ -158,7 +183,8 @@ def load_as(kind: type[Model], path: str | os.PathLike[str]) -> Model:
         parameters, report = metadata["parameters"], Report.from_dict(metadata["report"])
         if not folder.has_checksums(metadata):
             str(report)  # Fails now, and not on some later use, if a field has the wrong type.
-        return kind(root, root.signatures, parameters, report)
+        attributes, serving = metadata.get("attributes", ()), folder.serving_of(path, metadata)
+        return kind(root, root.signatures, parameters, report, attributes, serving)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{folder.METADATA} in {path} is damaged: {error!r}") from error
 

@@ -9,11 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet.ir.editor import Editor
-from tf_octet.ir.graph import Tensor
+from tf_octet.ir.graph import Node, Tensor
+from tf_octet.ir.plan import Encoding
+from tf_octet.ir.scheme import ACTIVATION_CODES
 from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.base import Form, Rule
-from tf_octet.operators.cast import centred
+from tf_octet.operators.activation import Grid
+from tf_octet.operators.base import Form, Lowering, Rule
+from tf_octet.operators.cast import cast, centred
 from tf_octet.operators.fused import ARITHMETIC, Fused, portable_epilogue, varying_operands
 
 
@@ -29,6 +32,23 @@ class Affine(Fused):
 
     def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
         return ops.add(*operands, **arguments)
+
+    def lower_float(self, lowering: Lowering) -> Node:
+        """A clamp to the whole of its learnt grid is part of quantizing."""
+        grid, encoding = self.grid, lowering.plan.encodings.get(self.output)
+        if grid is None or encoding is None or not self._only_clamps(grid, encoding):
+            return super().lower_float(lowering)
+        x = lowering.real(self.inputs[0])
+        return cast(self.name, x, lowering.write(self.output), lowering.encoding(self.output))
+
+    def _only_clamps(self, grid: Grid, encoding: Encoding) -> bool:
+        bounds = np.array([self.activation.low, self.activation.high]) / grid.scale
+        whole = np.ptp(np.rint(bounds)) == ACTIVATION_CODES.largest
+        same = encoding.zero_point == grid.zero_point and np.allclose(
+            encoding.scale, grid.scale, 1e-6, 0
+        )
+        plain = not (self.has_residual or self.bias.any() or (self.scale != 1).any())
+        return bool(whole and same and plain and self.activation.name == "none")
 
 
 def _recognize(node: Stock, editor: Editor) -> Tensor | None:

@@ -19,7 +19,7 @@ from tf_octet.ops import Ops
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Attention(Operator):
-    """Its inputs are the queries, keys and values, then maybe a bias, as in `OctetAttention`."""
+    """Takes queries, keys and values, then maybe a bias and its gate, as `OctetAttention` does."""
 
     heads: int
     key_size: int
@@ -31,6 +31,8 @@ class Attention(Operator):
         sizes = (self.key_size, self.key_size, self.value_size)
         query, key, value = map(self._by_head, inputs, self.starts, sizes)
         scores = tf.matmul(query * self.scale, key, transpose_b=True)
+        if len(inputs) > 4:
+            scores = tf.where(inputs[4] == 0, 0.0, scores)
         if len(inputs) > 3:
             # A query with no key but masked ones gets no weights.
             alive = tf.reduce_any(inputs[3] != -np.inf, -1, keepdims=True)
@@ -61,7 +63,11 @@ class Attention(Operator):
 
     def lower_float(self, lowering: Lowering) -> Node:
         def function(
-            query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: tf.Tensor | None = None
+            query: tf.Tensor,
+            key: tf.Tensor,
+            value: tf.Tensor,
+            bias: tf.Tensor | None = None,
+            gate: tf.Tensor | None = None,
         ) -> tf.Tensor:
             attention = Ops.create().int8.attention(
                 query,
@@ -73,6 +79,7 @@ class Attention(Operator):
                 scale=self.scale,
                 bias=bias,
                 starts=self.starts,
+                gate=gate,
             )
             return attention.output
 
@@ -80,7 +87,12 @@ class Attention(Operator):
 
 
 def _portable(
-    query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, bias: Sequence[tf.Tensor], **attrs: Any
+    query: tf.Tensor,
+    key: tf.Tensor,
+    value: tf.Tensor,
+    bias: Sequence[tf.Tensor],
+    gated: bool,
+    **attrs: Any,
 ) -> tf.Tensor:
     tokens = [with_rank(x, 3) for x in (query, key, value)]
     with_an_axis = [b + tf.zeros([1]) for b in bias]

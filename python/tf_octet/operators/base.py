@@ -15,6 +15,7 @@ from tf_octet.ir.plan import Encoding, Plan, Weights
 from tf_octet.ir.scheme import Coding, Scheme
 from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
+from tf_octet.operators.activation import Grid
 
 # Replaces a stock op with an operator, or returns None.
 Rule = Callable[[Stock, Editor], Tensor | None]
@@ -84,16 +85,23 @@ class Operator(Node):
         writes_codes: Whether that form can write codes.
         writes_floats: Whether it can write float32, with no rounding of its result.
         per_tensor: Whether each of its tensors must have one scale for all channels.
+        averages: Whether its core gives averages of its input, which lie within that one's range.
     """
 
     codings: ClassVar[tuple[Coding, ...]] = (Coding(),)
     writes_codes: ClassVar[bool] = True
     writes_floats: ClassVar[bool] = False
     per_tensor: ClassVar[bool] = False
+    averages: ClassVar[bool] = False
 
     @property
     def has_weights(self) -> bool:
         return self.codings[0].weights is not None
+
+    @property
+    def grid(self) -> Grid | None:
+        """The encoding that training gave its output."""
+        return None
 
     def output_sizes(self, sizes: Sizes) -> Found:
         """Its output's dimensions, as far as they follow from those of its inputs."""

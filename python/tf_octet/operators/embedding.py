@@ -49,7 +49,8 @@ class Embedding(Operator):
     def emulate(self, weights: Weights | None, scale: Array, *inputs: tf.Tensor) -> tf.Tensor:
         assert weights is not None
         rows = np.asarray(inputs[1])
-        return tf.constant(weights.codes[rows] * weights.scale[rows], tf.float32)
+        columns = 1 if weights.column_scale is None else weights.column_scale
+        return tf.constant(weights.codes[rows] * weights.scale[rows] * columns, tf.float32)
 
     def multiply_adds(self, shapes: Sequence[Any]) -> int | None:
         return 0
@@ -58,9 +59,16 @@ class Embedding(Operator):
         def function(codes: tf.Tensor, scales: tf.Tensor, indexes: tf.Tensor) -> tf.Tensor:
             return tf.cast(tf.gather(codes, indexes), tf.float32) * tf.gather(scales, indexes)
 
+        def from_columns(codes: tf.Tensor, scales: tf.Tensor, indexes: tf.Tensor) -> tf.Tensor:
+            columns = tf.gather(codes, indexes, axis=1)
+            rows = tf.transpose(columns, np.roll(range(self.output.rank or 0), -1))
+            return tf.cast(rows, tf.float32) * tf.gather(scales, indexes) * weights.column_scale
+
         weights = lowering.plan.weights[self]
-        tables = [constant(weights.codes, tf.int8, self.name), constant(weights.scale, tf.float32)]
-        return self.call(function, [*tables, self.inputs[1]], self.output)
+        shared = weights.column_scale is not None
+        codes = constant(weights.codes.T if shared else weights.codes, tf.int8, self.name)
+        inputs = [codes, constant(weights.scale, tf.float32), self.inputs[1]]
+        return self.call(from_columns if shared else function, inputs, self.output)
 
 
 def _recognize(node: Stock, editor: Editor) -> Tensor | None:

@@ -14,10 +14,11 @@ from tf_octet.ir.graph import Array, Node, Tensor
 from tf_octet.ir.plan import REAL, Encoding, Plan
 from tf_octet.ir.scheme import ACTIVATION_CODES
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.activation import LINEAR, Activation
+from tf_octet.operators.activation import LINEAR, Activation, Grid, prelu
 from tf_octet.operators.base import Lowering, Operator, vector
 from tf_octet.operators.cast import centred, to_uint8
 from tf_octet.ops import Epilogue, Ops
+from tf_octet.ops.operand import Operand, build
 
 ARITHMETIC = ("Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "Neg")
 
@@ -51,6 +52,10 @@ class Fused(Operator):
         """The inputs without the residual."""
         return self.inputs[:-1] if self.has_residual else self.inputs
 
+    @property
+    def grid(self) -> Grid | None:
+        return self.activation.grid
+
     def core(self, *operands: tf.Tensor) -> tf.Tensor:
         """The result before the epilogue."""
         raise NotImplementedError
@@ -70,6 +75,11 @@ class Fused(Operator):
     def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
         """Builds its op from `ops`, which is `Ops.int8`. The arguments include the epilogue."""
         raise NotImplementedError
+
+    @staticmethod
+    def by_name(op: str, epilogue: Epilogue, **arguments: Any) -> Operand:
+        """For a model op that `Ops` does not offer."""
+        return Operand(build(Ops.create().scope, op, **epilogue.as_arguments(), **arguments))
 
     def lower_operands(
         self, lowering: Lowering
@@ -124,7 +134,9 @@ def _make_epilogue(
     activation = node.activation
     inverse = 1 / output.scale.astype(np.float64)
     early, late = (inverse, 1) if activation.name == "none" else (1, inverse)
-    if {activation.low, activation.high} - {-np.inf, 0, np.inf}:
+    if activation.slopes:  # A positive factor passes through PReLU.
+        early, late = inverse, np.array(activation.slopes)
+    elif {activation.low, activation.high} - {-np.inf, 0, np.inf}:
         late = inverse  # Even where the op ignores it, it tells `q.check` a clamp from clipping.
     return Epilogue(
         scale=vector(scale * early),
@@ -171,7 +183,9 @@ def portable_epilogue(
     for r in residual:
         v += centred(r, residual_zero_point) * residual_scale
         may_be_nan |= r.dtype == tf.float32
-    if activation != "none":
+    if activation == "prelu":
+        v = prelu(v, activation_scale)
+    elif activation != "none":
         v = Activation(activation, alpha)(v) * activation_scale
     if out_type == tf.float32:
         return tf.clip_by_value(v, output_min, output_max)

@@ -23,6 +23,8 @@ class Lookup(Operator):
     Attributes:
         spelling: The ops and constants of `function`, for telling it from others.
         abrupt: It has a jump or a pole, so its input must not be rounded.
+        partial: It gives NaN for some finite inputs.
+        inverts: It takes an inverse root.
     """
 
     per_tensor = True
@@ -30,12 +32,17 @@ class Lookup(Operator):
     function: Callable[[tf.Tensor], tf.Tensor]
     spelling: Hashable
     abrupt: bool = False
+    partial: bool = False
+    inverts: bool = False
 
     def output_sizes(self, sizes: Sizes) -> Found:
         return sizes.of(self.inputs[0])
 
     def unrounded_inputs(self) -> list[Tensor]:
         return self.inputs if self.abrupt else []
+
+    def bounded_inputs(self) -> list[Tensor]:
+        return self.inputs if self.partial else []
 
     def fingerprint(self) -> Hashable:
         return self.spelling

@@ -31,11 +31,21 @@ class Move(Operator, Stock):
     def lower(self, lowering: Lowering) -> Node:
         inputs = [lowering.codes(t) if t.dtype == tf.float32 else t for t in self.inputs]
         outputs = list(map(lowering.write, self.outputs))
+        if self.op == "MirrorPad" and self.inputs[1].value is not None:
+            return self.call(self._mirror, inputs[:1], outputs[0])
         if self.op == "Pad":
             inputs.append(constant(lowering.encoding(self.output).zero_point, tf.uint8))
         retyped = self.with_attrs(**{"Tparams" if self.op == "GatherV2" else "T": tf.uint8})
         op = "PadV2" if self.op == "Pad" else self.op
         return dataclasses.replace(retyped, op=op, inputs=inputs, outputs=outputs)
+
+    def _mirror(self, x: tf.Tensor) -> tf.Tensor:
+        """The stock op locates each element by itself, where a gather copies whole runs."""
+        for axis, pads in reversed(list(enumerate(np.asarray(self.inputs[1].value)))):
+            if pads.any():
+                places = tf.range(x.shape[axis] or tf.shape(x)[axis])
+                x = tf.gather(x, tf.pad(places, [pads.tolist()], self.attr("mode")), axis=axis)
+        return x
 
 
 def recognize_moves(graph: Graph) -> Graph:

@@ -68,6 +68,8 @@ class MaxPool(_Pool):
 class AvgPool(Fused, _Pool):
     """An average over windows. Explicit padding is counted, and "SAME" padding is not."""
 
+    averages = True
+
     def core(self, *operands: tf.Tensor) -> tf.Tensor:
         x, padding = self.window.padded(operands[0])
         return tf.nn.avg_pool2d(x, self.ksize, self.window.strides, padding)
@@ -80,6 +82,8 @@ class AvgPool(Fused, _Pool):
 @dataclasses.dataclass(eq=False, kw_only=True)
 class GlobalAvgPool(Fused):
     """The average over an image, with shape `[batch, channels]`."""
+
+    averages = True
 
     def core(self, *operands: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(operands[0], (1, 2))

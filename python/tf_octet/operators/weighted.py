@@ -68,7 +68,7 @@ class Weighted(Fused):
     def unrounded_codes(self, scheme: Scheme, input_scale: Array) -> tuple[Array, Array]:
         """Folds the input's scales in. Returns the weights over their scales, and those."""
         folded = self.matrix(self.times_inputs(input_scale))
-        scale = scheme.scales(folded)[0].astype(np.float32)
+        scale = scheme.scales_on_grid(folded)[0].astype(np.float32)
         return (folded / scale).reshape(self.weights.shape), scale
 
     def nearest(self, scheme: Scheme, input_scale: Array) -> Weights:

@@ -16,6 +16,7 @@ from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.plan import NO_SMOOTHING, Encoding, Placement, Plan, Smoothing, Tie, Weights
 from tf_octet.ir.scheme import ACTIVATION_CODES, Coding
 from tf_octet.operators import Fused, Operator, Weighted
+from tf_octet.plan import learnt, tied
 from tf_octet.plan.compensate import compensate
 from tf_octet.plan.correct_bias import correct_bias
 from tf_octet.plan.float_shortcuts import float_shortcuts
@@ -75,10 +76,13 @@ class Planner:
         self._ranges: dict[Hashable, ranges.Range] = {}
         self._weights: dict[Hashable, Weights] = {}
         self._unfit = self._unfit_nodes()
+        self._grids = learnt.grids_of(graph)
+        self._heads = tied.heads_of(graph)
         self._ceilings = {
             node.output: node.activation.high
             for node in graph.nodes
             if isinstance(node, Fused) and 0 <= node.activation.low < node.activation.high
+            if not node.grid
         }
         with _one_blas_thread():
             self._smoothed = {n: smooth(n, self.statistics) for n in self.statistics.row_examples}
@@ -110,6 +114,8 @@ class Planner:
 
         def gains(node: Weighted) -> bool:
             x = node.inputs[0]
+            if learnt.range_of(ties[x], self._grids):
+                return False
             error = errors[ties[x]] or np.inf  # Too few samples leave it unmeasured.
             return error - choices[node].error > price * (x not in fixed.unrounded)
 
@@ -139,7 +145,7 @@ class Planner:
                 smoothing = smoothings.get(node, NO_SMOOTHING)
                 scale = encodings[node.inputs[0]].scale if coding.needs_ranges else smoothing.scale
                 weights[node] = self._round(node, coding, scale, smoothing.shift)
-        return Plan(placement, encodings, weights, smoothings)
+        return tied.share(Plan(placement, encodings, weights, smoothings), self._heads)
 
     def _unfit_nodes(self) -> dict[Node, str]:
         peaks = self.statistics.peaks
@@ -151,6 +157,8 @@ class Planner:
         }
 
     def _range(self, tie: Tie, summed: bool) -> ranges.Range:
+        if fixed := learnt.range_of(tie, self._grids):
+            return fixed
         if not self.effort.ranges_by_error:
             return ranges.min_max(tie, self.statistics)
         key = (frozenset(tie.slots), tie.size, summed, self.effort.per_channel)
@@ -184,7 +192,9 @@ class Planner:
             weights = node.nearest(coding.weights, input_scale)
             if isinstance(node, Weighted):
                 inputs = self.statistics.layer_inputs[node]
-                if self.effort.compensate:
+                # Compensation moves weights from their nearest codes, which a tied table needs.
+                is_head = any(node is head for head, _ in self._heads.values())
+                if self.effort.compensate and not is_head:
                     weights = compensate(node, coding.weights, input_scale, weights, inputs)
                 if shift.any():
                     # The shift is the inputs' mean, and it passes through the unrounded weights.

@@ -7,12 +7,12 @@ than a handful of them.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from tf_octet.ir.graph import Node
 from tf_octet.ir.plan import Plan
 from tf_octet.ir.scheme import Coding
-from tf_octet.operators import Operator
+from tf_octet.operators import Conv, Operator
 from tf_octet.plan.budget import Blame
 from tf_octet.plan.choose import Planner
 
@@ -22,7 +22,6 @@ GOOD_DB = 30.0
 _POOR_DB = 25.0
 _LEAST_GAIN_DB = 10.0
 _EXPLAINED = 1 - 10 ** (-_LEAST_GAIN_DB / 10)
-# A node without weights is cheap in float, and counts as half a layer.
 _HANDFUL = 6
 # A culprit goes back to int8 if that loses less than this, or leaves the SQNR this far above good.
 _NEGLIGIBLE_DB, _MARGIN_DB = 1.0, 5.0
@@ -48,7 +47,7 @@ def mend(
         return first, []
     enough = min(sqnr(in_float(culprits)) - _NEGLIGIBLE_DB, GOOD_DB + _MARGIN_DB)
     floats, recoded = frozenset(culprits), _Recoded()
-    for node in reversed(culprits):
+    for node in reversed(culprits[-2 * _HANDFUL :]):
         assert isinstance(node, Operator)
         others = (coding for coding in node.codings if coding != first.placement.int8[node])
         for change in (_Recoded(), *({(node, coding)} for coding in others)):
@@ -71,7 +70,7 @@ def _culprits(
         shares, work, predicted_db = blame(in_float(suspects))
         more = _worst(shares)
         suspects = suspects + more
-        if not more or sum(1 if node in work else 0.5 for node in suspects) > _HANDFUL:
+        if not more or _count(suspects, work) > _HANDFUL:
             break
         # Rounding also flips a threshold now and then, for which no layer is to blame.
         collapsed = max(before, predicted_db) < _POOR_DB
@@ -80,6 +79,19 @@ def _culprits(
         if sqnr(in_float(suspects)) >= before + _LEAST_GAIN_DB:
             culprits = suspects
     return culprits
+
+
+def _count(nodes: Sequence[Node], work: Container[Node]) -> float:
+    """A node without weights is cheap in float, and counts as half a layer.
+
+    The filters of a lone signal, such as the octaves of a constant-Q transform, count as one.
+    """
+    others = [node for node in nodes if not _filters_a_signal(node)]
+    return (len(others) < len(nodes)) + sum(1 if node in work else 0.5 for node in others)
+
+
+def _filters_a_signal(node: Node) -> bool:
+    return isinstance(node, Conv) and node.inputs[0].channels == 1
 
 
 def _worst(shares: dict[Node, float]) -> list[Node]:
@@ -93,7 +105,10 @@ def _worst(shares: dict[Node, float]) -> list[Node]:
 
 
 def _note(before: float, after: float, floats: list[Node], recoded: _Recoded) -> str:
-    changes = [f"{node.name} stays float" for node in floats] + sorted(
+    changes = [f"{node.name} stays float" for node in floats]
+    if len(floats) > _HANDFUL:
+        changes = [f"{floats[0].name} and {len(floats) - 1} others stay float"]
+    changes += sorted(
         f"{node.name} has {'per-row' if coding.is_dynamic else 'fixed per-channel'} scales"
         for node, coding in recoded
     )

@@ -14,14 +14,12 @@ from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.plan import Placement, Tie
 from tf_octet.ir.scheme import Coding
 from tf_octet.ir.stock import Stock, is_op
-from tf_octet.operators import (
-    Operator,
-)
+from tf_octet.operators import Operator
 from tf_octet.operators.base import Route
+from tf_octet.plan.hazards import needing_floats
 
 # Quantizing an element costs about as much as this many float multiply-adds.
 _QUANTIZE_COST = 2
-_FEEDS_ABRUPT_OP = "a comparison, a guard or a pole after it needs unrounded values"
 
 
 def place(
@@ -33,7 +31,8 @@ def place(
 
     `keep_float` gives more nodes a reason, and `codings` gives some another than their first.
     """
-    floats = dict.fromkeys(_before_abrupt_ops(graph), _FEEDS_ABRUPT_OP) | dict(keep_float or {})
+    able = [n for n in graph.nodes if isinstance(n, Operator) and not _obstacle(n)]
+    floats = needing_floats(graph, able) | dict(keep_float or {})
     obstacles = {node: floats.get(node) or _obstacle(node) for node in graph.nodes}
     state = _State(graph, {n: reason for n, reason in obstacles.items() if reason}, codings or {})
     while state.demote():
@@ -42,29 +41,6 @@ def place(
     unrounded = frozenset(t for t in tensors if t.dtype == tf.float32 and not state.born_coded(t))
     int8: dict[Node, Coding] = {node: state.coding(node) for node in state.int8}
     return Placement(int8, state.reasons, _ties(state), unrounded)
-
-
-def _before_abrupt_ops(graph: Graph) -> Iterator[Node]:
-    """The nodes that would round the values that such an op sees.
-
-    Once a layer has made the values inexact, it is enough that the last epilogue writes floats.
-    """
-    operators: dict[Node, Operator] = {
-        n: n for n in graph.nodes if isinstance(n, Operator) and not _obstacle(n)
-    }
-    inexact: set[Tensor] = set()
-    for node in graph.nodes:
-        if (node in operators and operators[node].has_weights) or inexact.intersection(node.inputs):
-            inexact.update(node.outputs)
-    unrounded: set[Tensor] = set()
-    for node in reversed(graph.nodes):
-        rounds = node in operators and not (
-            operators[node].writes_floats and node.output in inexact
-        )
-        if rounds and not unrounded.isdisjoint(node.outputs):
-            yield node
-            unrounded.update(node.inputs)
-        unrounded.update(node.unrounded_inputs())
 
 
 def _obstacle(node: Node) -> str | None:
@@ -131,6 +107,8 @@ class _State:
         writer = self.writer(tensor)
         if writer is None or not writer.writes_codes:
             return False
+        if writer.grid:  # The model was trained on the rounded values.
+            return True
         wanted = all(self._takes_codes(node, tensor) for node in self._readers(tensor))
         return not writer.writes_floats or (wanted and tensor not in self.links.outputs)
 
@@ -180,7 +158,8 @@ def _tie(group: list[Tensor], slots: dict[Tensor, Array], moved: set[Tensor], st
     indexes = {tensor: np.searchsorted(used, slots[tensor]) for tensor in group}
     indexes = {t: np.asarray(i[0]) if (i == i[0]).all() else i for t, i in indexes.items()}
     writer = state.writer(group[0]) if len(group) == 1 else None
-    optional = writer is not None and writer.writes_floats and not state.needing_codes(group[0])
+    free = writer is not None and writer.writes_floats and not writer.grid
+    optional = free and not state.needing_codes(group[0])
     return Tie(indexes, len(used), tuple(t for t in group if t not in moved), optional)
 
 

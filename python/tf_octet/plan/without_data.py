@@ -1,30 +1,53 @@
-"""Plans what needs no calibration: embedding tables, and matrix products with per-row scales."""
+"""Plans what needs no calibration: tables, products with per-row scales, and learnt ranges."""
 
 from __future__ import annotations
 
-from tf_octet.ir.graph import Graph, Node
-from tf_octet.ir.plan import NO_SMOOTHING, Plan, Weights
+from tf_octet.ir.graph import Graph, Node, Tensor
+from tf_octet.ir.plan import NO_SMOOTHING, Encoding, Placement, Plan, Weights
 from tf_octet.ir.scheme import Coding
 from tf_octet.operators import Operator
+from tf_octet.plan import learnt, tied
 from tf_octet.plan.place import place
 
 _REASON = "it needs calibration data for its ranges"
 
 
 def plan_without_data(graph: Graph) -> Plan:
-    operators = [node for node in graph.nodes if isinstance(node, Operator)]
-    codings: dict[Node, Coding] = {
-        node: coding
-        for node in operators
-        for coding in reversed(node.codings)
-        if not coding.needs_ranges
-    }
-    ranged = [node for node in place(graph).int8 if node not in codings]
-    placement = place(graph, dict.fromkeys(ranged, _REASON), codings)
-    weights: dict[Node, Weights] = {
-        node: node.nearest(scheme, NO_SMOOTHING.scale)
-        for node in operators
-        if node in placement.int8 and (scheme := placement.int8[node].weights)
-    }
+    placement, encodings = _place(graph)
+    weights: dict[Node, Weights] = {}
+    for node, coding in placement.int8.items():
+        if isinstance(node, Operator) and coding.weights:
+            scale = (encodings[node.inputs[0]] if coding.needs_ranges else NO_SMOOTHING).scale
+            weights[node] = node.nearest(coding.weights, scale)
     dynamic = [node for node, coding in placement.int8.items() if coding.is_dynamic]
-    return Plan(placement, {}, weights, dict.fromkeys(dynamic, NO_SMOOTHING))
+    plan = Plan(placement, encodings, weights, dict.fromkeys(dynamic, NO_SMOOTHING))
+    return tied.share(plan, tied.heads_of(graph))
+
+
+def _place(graph: Graph) -> tuple[Placement, dict[Tensor, Encoding]]:
+    """A node that lacks a range takes a coding that needs none, or else stays float."""
+    grids = learnt.grids_of(graph, implied=True)
+    floats: dict[Node, str] = {}
+    codings: dict[Node, Coding] = {}
+    while True:
+        placement = place(graph, floats, codings)
+        encodings: dict[Tensor, Encoding] = {}
+        for tie in placement.ties:
+            if found := learnt.range_of(tie, grids):
+                encodings |= tie.encodings(found.scales, found.zero_point)
+        lacking = [
+            node
+            for node, coding in placement.int8.items()
+            if isinstance(node, Operator) and coding.needs_ranges
+            if not all(
+                t in encodings
+                for t in node.coded_inputs() + node.outputs * (not node.writes_floats)
+            )
+        ]
+        if not lacking:
+            return placement, encodings
+        for node in lacking:
+            if free := [coding for coding in node.codings if not coding.needs_ranges]:
+                codings[node] = free[0]
+            else:
+                floats[node] = _REASON

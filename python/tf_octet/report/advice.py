@@ -28,6 +28,11 @@ WITHOUT_DATA = (
     "outliers into the weights, round the weights better, put convolutions in int8, and measure "
     "the error."
 )
+FROM_TRAINING = (
+    "There was no calibration data, so the scales are those of quantization-aware training, no "
+    "error was measured, and free dimensions count as 1. With data, the layers that training left "
+    "without a range would be int8 too, and the error would be measured."
+)
 
 
 class QuantizationWarning(UserWarning):
@@ -61,7 +66,7 @@ def on_constant_inputs(specs: Sequence[Any], batches: Iterable[Sequence[Array]])
     extremes: list[set[float]] = [set() for _ in specs]
     for batch in batches:
         for spec, array, seen in zip(specs, batch, extremes, strict=True):
-            if spec.dtype.is_floating and len(seen) < 2:
+            if spec.dtype.is_floating and array.size and len(seen) < 2:
                 seen.update((float(array.min()), float(array.max())))
     return [
         f"Input {spec.name!r} was {min(seen):g} throughout calibration, so other values may be "

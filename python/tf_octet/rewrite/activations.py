@@ -57,6 +57,8 @@ def _build(
             "function": _function(region),
             "spelling": _spelling(region),
             "abrupt": _is_abrupt(region),
+            "partial": _is_partial(region),
+            "inverts": any(node.kind == "Rsqrt" for node in region.nodes),
         }
     )
     return editor.build(Affine if activation else Lookup, last, [x], float_reason=reason, **fields)
@@ -123,6 +125,11 @@ def _is_abrupt(region: Graph) -> bool:
         if _is_linear(node) and all(t in linear or t.value is not None for t in node.inputs):
             linear.add(node.output)
     return False
+
+
+def _is_partial(region: Graph) -> bool:
+    bounded = any(node.bounded_inputs() for node in region.nodes)
+    return bounded and bool(np.isnan(_function(region)(tf.constant(_TRIALS))).any())
 
 
 def _match(region: Graph) -> Activation | None:

@@ -13,7 +13,6 @@ from tf_octet.operators import Attention
 from tf_octet.rewrite.attention_pattern import (
     ABSORBING,
     SUMMED,
-    Axes,
     Finder,
     Mask,
     Pattern,
@@ -61,7 +60,7 @@ def _build(pattern: Pattern, last: Stock, editor: Editor) -> Tensor:
     ]
     if terms := [part for term in pattern.terms for part in _parts(term, editor)]:
         tensors = (term.view.tensor for term in terms)
-        inputs += editor.trace(last, lambda *values: _bias(terms, values, axes), *tensors)
+        inputs += editor.trace(last, lambda *values: _bias(terms, values, pattern), *tensors)
     shape = (result.size(axes.batch), result.size(axes.query), heads * pattern.value_size)
     output = editor.build(
         Attention,
@@ -90,24 +89,26 @@ def _parts(term: Term, editor: Editor) -> list[Term]:
     return [] if value is not None and value.all() else [term]
 
 
-def _bias(terms: list[Term], values: tuple[tf.Tensor, ...], axes: Axes) -> tf.Tensor:
-    """The terms as one addend that broadcasts to `[batch, heads, queries, keys]`."""
+def _bias(terms: list[Term], values: tuple[tf.Tensor, ...], pattern: Pattern) -> list[tf.Tensor]:
+    """The terms as one addend that broadcasts to `[batch, heads, queries, keys]`, and its gate."""
+    axes = pattern.axes
     wanted = axes.batch + (axes.head or _ONE_HEAD) + axes.query + axes.key
     # In a row that is all masked, the scores with the highest fill share the weight.
     fills = sorted({term.fill for term in terms if isinstance(term, Mask)}, reverse=True)
-    bias = None
+    bias, gate = None, tf.constant(1.0)
     for term, value in zip(terms, values, strict=True):
         x = _aligned(value, term.view.labels, wanted)
         if isinstance(term, Mask):
             # For a row that is all -inf, the op gives zeros.
             fill = -np.inf if term.zeroes else ABSORBING * (1 + fills.index(term.fill))
-            fill = term.fill if all_absorb(terms) else fill
-            kept = 0.0 if bias is None else bias
-            bias = tf.where(x, kept, fill) if term.keeps else tf.where(x, fill, kept)
+            fill = term.fill if pattern.gated or all_absorb(terms) else fill
+            x, order = tf.cast(x, tf.bool), 1 if term.keeps else -1
+            bias = tf.where(x, *[0.0 if bias is None else bias, fill][::order])
+            gate = tf.where(x, *[gate, 0.0][::order])
         else:
             x = x if term.factor == 1 else x * term.factor
             bias = x if bias is None else bias + x
-    return bias
+    return [bias, tf.broadcast_to(gate, tf.shape(bias))] if pattern.gated else [bias]
 
 
 def _aligned(x: tf.Tensor, labels: str, wanted: str) -> tf.Tensor:

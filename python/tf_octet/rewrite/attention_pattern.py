@@ -52,7 +52,7 @@ class Addend(NamedTuple):
 
 
 class Mask(NamedTuple):
-    """Keeps the scores where a boolean tensor equals `keeps`, and puts `fill` elsewhere.
+    """Keeps the scores where a tensor, as booleans, equals `keeps`, and puts `fill` elsewhere.
 
     With `zeroes` it also clears the weights after the softmax, as Keras's `Softmax` layer does.
     """
@@ -81,7 +81,11 @@ class Axes(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Pattern:
-    """`softmax(query @ key.T * scale, with the terms applied in order) @ value`, as `result`."""
+    """`softmax(query @ key.T * scale, with the terms applied in order) @ value`, as `result`.
+
+    Attributes:
+        gated: Adding a large negative number does not do what its masks do.
+    """
 
     query: View
     key: View
@@ -93,6 +97,7 @@ class Pattern:
     value_size: int
     scale: float
     terms: tuple[Term, ...]
+    gated: bool
 
 
 class _Scores(NamedTuple):
@@ -102,6 +107,7 @@ class _Scores(NamedTuple):
     labels: str
     scale: float = 1.0
     terms: tuple[Term, ...] = ()
+    gated: bool = False
 
     def operands(self) -> list[View]:
         *terms, result = products.einsum_terms(self.product) or ("",)
@@ -154,7 +160,17 @@ class Finder:
             return None
         scale = scores.scale * query_factor * key_factor
         return Pattern(
-            query, key, value, result, axes, heads, key_size, value_size, scale, scores.terms
+            query,
+            key,
+            value,
+            result,
+            axes,
+            heads,
+            key_size,
+            value_size,
+            scale,
+            scores.terms,
+            scores.gated,
         )
 
     def _behind_softmax(self, weights: View) -> _Scores | None:
@@ -165,16 +181,21 @@ class Finder:
         scores = self._scores(View(softmax.inputs[0], weights.labels)) if softmax else None
         if scores is None:
             return None
-        fills = sorted({term.fill for term in scores.terms if isinstance(term, Mask)})
-        near = any(b - a < _DECISIVE for a, b in itertools.pairwise(fills))
-        if near or not all(fill <= _LARGEST_FILL for fill in fills):
-            return None
         if kept is not None:
             last = scores.terms[-1] if scores.terms else None
             if not (isinstance(last, Mask) and last.keeps and last.view == kept):
                 return None
             scores = scores._replace(terms=(*scores.terms[:-1], last._replace(zeroes=True)))
-        return scores if all_absorb(scores.terms) or self._masks_prevail(scores.terms) else None
+        if self._masks_are_addends(scores.terms):
+            return scores
+        return scores._replace(gated=True) if kept is None else None
+
+    def _masks_are_addends(self, terms: tuple[Term, ...]) -> bool:
+        fills = sorted({term.fill for term in terms if isinstance(term, Mask)})
+        near = any(b - a < _DECISIVE for a, b in itertools.pairwise(fills))
+        if near or not all(fill <= _LARGEST_FILL for fill in fills):
+            return False
+        return all_absorb(terms) or self._masks_prevail(terms)
 
     def _masks_prevail(self, terms: tuple[Term, ...]) -> bool:
         """Whether no addend can sink a kept score to a mask's level, or tell masked ones apart."""
@@ -206,6 +227,8 @@ class Finder:
         """Each way to read the producer of `view` as earlier scores and a term."""
         if node := self._inner(view, "Add", "AddV2", "Sub"):
             a, b = node.inputs
+            if blended := self._blend(node, view.labels):
+                yield blended
             yield a, Addend(View(b, view.labels), -1 if node.op == "Sub" else 1)
             if node.op != "Sub":
                 yield b, Addend(View(a, view.labels), 1)
@@ -214,6 +237,35 @@ class Finder:
             for before, other, keeps in ((a, b, True), (b, a, False)):
                 if (fill := _scalar(other)) is not None:
                     yield before, Mask(View(condition, view.labels), keeps, fill)
+
+    def _blend(self, node: Stock, labels: str) -> tuple[Tensor, Term] | None:
+        """Reads `scores * m + fill * (1 - m)`, for an `m` that is cast from booleans."""
+        product = self._inner(View(node.inputs[0], labels), "Mul")
+        for before, m in itertools.permutations(product.inputs) if product else ():
+            fill = self._fill(node.inputs[1], m)
+            if fill is not None and np.isfinite(fill):
+                return before, Mask(View(m, labels), True, -fill if node.op == "Sub" else fill)
+        return None
+
+    def _fill(self, tensor: Tensor, m: Tensor) -> float | None:
+        """Such that `tensor` is `fill * (1 - m)`. A fixed length makes both constant."""
+        if tensor.value is not None and m.value is not None:
+            fill = float(tensor.value.flat[np.abs(tensor.value).argmax()])
+            fits = np.isin(m.value, (0, 1)).all() and np.array_equal(
+                tensor.value, fill * (1 - m.value)
+            )
+            return fill if fits else None
+        product = self.editor.stock(tensor, "Mul")
+        for factor, rest in itertools.permutations(product.inputs) if product else ():
+            complement = self.editor.stock(rest, "Sub")
+            if complement and _scalar(complement.inputs[0]) == 1 and complement.inputs[1] is m:
+                return _scalar(factor) if self._is_zero_or_one(m) else None
+        return None
+
+    def _is_zero_or_one(self, tensor: Tensor) -> bool:
+        while move := self.editor.stock(tensor, "Cast", "Reshape", "ExpandDims"):
+            tensor = move.inputs[0]
+        return bool(tensor.dtype == tf.bool)
 
     def _behind_factors(self, view: View) -> tuple[View, float]:
         """Looks behind transposes and positive constant factors, and gives their product."""

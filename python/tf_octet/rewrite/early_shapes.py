@@ -10,6 +10,8 @@ from tf_octet.ir.graph import Graph, Tensor
 from tf_octet.ir.sizes import Sizes
 from tf_octet.ir.stock import Stock
 
+_LARGEST_FACTOR = 2**31
+
 
 def ask_shapes_early(graph: Graph) -> Graph:
     """Points each `Shape` at the model's inputs or at those of weighted products, if it can."""
@@ -19,6 +21,14 @@ def ask_shapes_early(graph: Graph) -> Graph:
     def hold(tensor: Tensor) -> None:
         for axis, size in enumerate(sizes.of(tensor)):
             holders.setdefault(size, (tensor, axis))
+
+    def multiple(size: int, other_than: Tensor) -> tuple[Tensor, int, int] | None:
+        """A tensor, its axis, and the factor from that to `size`, such as a count of heads."""
+        for held in (size, *(held for held in holders if held > _LARGEST_FACTOR)):
+            fits = held in holders and size % held == 0 and size // held < _LARGEST_FACTOR
+            if fits and holders[held][0] is not other_than:
+                return *holders[held], size // held
+        return None
 
     for tensor in graph.inputs:
         hold(tensor)
@@ -32,17 +42,19 @@ def ask_shapes_early(graph: Graph) -> Graph:
             return None
         pairs = list(zip(node.inputs[0].shape, sizes.of(node.inputs[0]), strict=True))
         free = [size for n, size in pairs if n is None]
-        if not all(size in holders and holders[size][0] is not node.inputs[0] for size in free):
+        places = {size: place for size in free if (place := multiple(size, node.inputs[0]))}
+        if len(places) < len(set(free)):
             return None
         dtype = tf.int32 if zeros else node.output.dtype
 
         def stack(*sources: tf.Tensor) -> tf.Tensor:
-            found = {
-                n: tf.shape(t, dtype)[holders[n][1]] for n, t in zip(free, sources, strict=True)
-            }
+            found = {}
+            for (size, (_, axis, factor)), source in zip(places.items(), sources, strict=True):
+                length = tf.shape(source, dtype)[axis]
+                found[size] = length if factor == 1 else length * factor
             shape = [found[size] if n is None else tf.constant(n, dtype) for n, size in pairs]
             return tf.zeros(tf.stack(shape), node.output.dtype) if zeros else tf.stack(shape)
 
-        return editor.trace(node, stack, *(holders[size][0] for size in free))
+        return editor.trace(node, stack, *(place[0] for place in places.values()))
 
     return rewrite(graph, Stock, rule)

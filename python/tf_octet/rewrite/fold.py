@@ -8,30 +8,50 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.ir import execute
-from tf_octet.ir.control import trim
-from tf_octet.ir.editor import Editor, rewrite
-from tf_octet.ir.graph import Graph, Tensor, as_array, constant
+from tf_octet.ir import execute, products
+from tf_octet.ir.control import Branch, trim
+from tf_octet.ir.editor import Editor, Rule, rewrite
+from tf_octet.ir.graph import Graph, Node, Tensor, as_array, constant
 from tf_octet.ir.stock import Stock
 
 # A result may be this much larger than its operands. Beyond it, a Fill or Tile bloats the file.
 _MAX_GROWTH = 4096
 
 
-def fold(graph: Graph) -> Graph:
+def fold(graph: Graph, first: Rule[Node] | None = None) -> Graph:
+    """A branch whose choice is known is inlined. `first` sees each other node first."""
     seen: dict[Hashable, Sequence[Tensor]] = {}
+    kernels = _parts_of_kernels(graph)
 
-    def rule(node: Stock, editor: Editor) -> Sequence[Tensor] | None:
-        if not node.pure or node.functions:
+    def rule(node: Node, editor: Editor) -> Tensor | Sequence[Tensor] | None:
+        if isinstance(node, Branch) and node.inputs[0].value is not None:
+            return editor.offer(node.picked_by(node.inputs[0].value), node.inputs[1:], Node, rule)
+        if first and (replaced := first(node, editor)) is not None:
+            return replaced
+        if not isinstance(node, Stock) or not node.pure or node.functions:
             return None
         key = _key(node)
         if key not in seen:
-            result = _evaluate(node) or _from_shapes(node, editor) or _unchanged(node)
+            may_grow = node.op in products.PRODUCTS or not kernels.isdisjoint(node.outputs)
+            result = _evaluate(node, may_grow) or _from_shapes(node, editor) or _unchanged(node)
             seen[key] = result or node.outputs
             return result
         return seen[key]
 
-    return trim(rewrite(graph, Stock, rule))
+    return trim(rewrite(graph, Node, rule))
+
+
+def _parts_of_kernels(graph: Graph) -> set[Tensor]:
+    """What a product's constant operand is computed from, such as packed or low-rank weights."""
+    fixed: set[Tensor] = set()
+    for node in graph.nodes:
+        if all(tensor.value is not None or tensor in fixed for tensor in node.inputs):
+            fixed.update(node.outputs)
+    parts: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        if node.kind in products.PRODUCTS or not parts.isdisjoint(node.outputs):
+            parts.update(fixed.intersection(node.inputs))
+    return parts
 
 
 def _key(node: Stock) -> Hashable:
@@ -45,13 +65,14 @@ def _identity(tensor: Tensor) -> Hashable:
     return tensor.dtype, tensor.shape, tensor.digest
 
 
-def _evaluate(node: Stock) -> list[Tensor] | None:
+def _evaluate(node: Stock, may_grow: bool) -> list[Tensor] | None:
     if any(t.value is None for t in node.inputs) or node.op.startswith("Placeholder"):
         return None
     if not all(t.dtype.is_numpy_compatible and not t.dtype.is_quantized for t in node.outputs):
         return None
     limit = _MAX_GROWTH + sum(t.value.size for t in node.inputs if t.value is not None)
-    if any(math.prod(n or 1 for n in t.shape or ()) > limit for t in node.outputs):
+    grows = any(math.prod(n or 1 for n in t.shape or ()) > limit for t in node.outputs)
+    if grows and not may_grow:
         return None
     try:
         values = node.compute(*map(execute.known_value, node.inputs))

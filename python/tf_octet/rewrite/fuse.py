@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -31,13 +32,20 @@ def fuse(graph: Graph) -> Graph:
     return rewrite(rewrite(graph, Affine, rule), Weighted, _take_input_scale)
 
 
-def _open_epilogue(tensor: Tensor, node: Node, editor: Editor) -> Fused | None:
+def _open_epilogue(tensor: Tensor, node: Affine, editor: Editor) -> Fused | None:
     """The producer of `tensor`, if `node` can become part of it."""
     producer = editor.producer(tensor)
-    if not isinstance(producer, Fused) or producer.activation != LINEAR:
+    if not isinstance(producer, Fused) or not _can_follow(producer, node):
         return None
     allowed = producer.float_reason or not node.float_reason
     return producer if allowed and editor.read_once(tensor) else None
+
+
+def _can_follow(producer: Fused, node: Affine) -> bool:
+    if producer.activation == LINEAR:
+        return True
+    plain = not node.has_residual and (node.scale == 1).all() and not node.bias.any()
+    return bool(plain and producer.activation.then(node.activation))
 
 
 def _scaled(producer: Fused, scale: Array, bias: Array) -> dict[str, Any]:
@@ -55,7 +63,8 @@ def _scaled(producer: Fused, scale: Array, bias: Array) -> dict[str, Any]:
 
 def _into_producer(node: Affine, editor: Editor) -> Tensor | None:
     """Reaches back through reshapes and crops, which 1-D and transposed convolutions end in."""
-    tensor, vectors, moves = node.inputs[0], [node.scale, node.bias], []
+    slopes = np.array(node.activation.slopes or 0, np.float32)
+    tensor, vectors, moves = node.inputs[0], [node.scale, node.bias, slopes], []
     while _can_pass(move := editor.producer(tensor), editor):
         assert isinstance(move, Stock)
         [route] = movement.routes(move)
@@ -67,7 +76,12 @@ def _into_producer(node: Affine, editor: Editor) -> Tensor | None:
     producer = _open_epilogue(tensor, node, editor)
     if producer is None:
         return None
-    result = editor.copy(producer, activation=node.activation, **_scaled(producer, *vectors))
+    scale, bias, slopes = vectors
+    last = dataclasses.replace(
+        node.activation, slopes=tuple(slopes.tolist()) if slopes.ndim else ()
+    )
+    activation = producer.activation.then(last)
+    result = editor.copy(producer, activation=activation, **_scaled(producer, scale, bias))
     for move in reversed(moves):
         result = editor.copy(move, inputs=[result, *move.inputs[1:]])
     return result

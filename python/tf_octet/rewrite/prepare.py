@@ -8,27 +8,27 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_octet.frontend import graph_size, naming
+from tf_octet.frontend import graph_size, naming, unbatched
 from tf_octet.frontend.data import first_fit
+from tf_octet.frontend.endpoint import Source
 from tf_octet.frontend.freeze import freeze
-from tf_octet.frontend.interface import Interface, Key
+from tf_octet.frontend.interface import CALL, Interface, Key
 from tf_octet.frontend.keep_float import mark_float
 from tf_octet.frontend.original import Original, State
-from tf_octet.frontend.sources import Source, open_source
+from tf_octet.frontend.sources import open_source
 from tf_octet.frontend.spool import Spool
-from tf_octet.ir import execute
+from tf_octet.ir import products
 from tf_octet.ir.graph import Array, Graph, Tensor
 from tf_octet.ir.importer import import_function
-from tf_octet.operators import Attention
-from tf_octet.rewrite import joining
+from tf_octet.ir.stock import Stock, is_op
+from tf_octet.rewrite import joining, rebatch
 from tf_octet.rewrite.fold import fold
+from tf_octet.rewrite.settle import settle
 from tf_octet.rewrite.simplify import simplify
 from tf_octet.rewrite.widen import widen
 
 # The samples are kept in a file, since the data may be readable once and is needed several times.
 MAX_DATA_BYTES = 2**30
-# Float attention holds all its scores at once, several times over.
-_MAX_SCORES = 2**24
 
 
 @dataclasses.dataclass(eq=False)
@@ -81,11 +81,12 @@ def prepare(
 ) -> Prepared:
     source, data = open_source(model, data)
     captured: dict[int, Tensor] = {}
-    graphs, resources = _import(source, keep_float, captured)
+    source, graphs, resources = _import(source, keep_float, captured)
     graph_size.check(graphs.values())
-    state = State(graphs.values(), resources)
+    original = Original(source.endpoints, captured, State(graphs.values(), resources))
     interfaces = {key: endpoint.interface for key, endpoint in source.endpoints.items()}
     main, batches = _read_data(data, samples, graphs, interfaces)
+    batches = rebatch.to_fit(original, main, interfaces[main].flat_specs, batches)
     graph, parts, others = graphs[main], {main: joining.whole(graphs[main])}, {}
     for key, other in graphs.items():
         twin = next((k for k in parts if graphs[k] is other), None)
@@ -99,47 +100,28 @@ def prepare(
     simplified = simplify(graph)
     return Prepared(
         graph=simplified,
-        batches=_cut_for_attention(simplified, batches),
+        batches=rebatch.for_attention(simplified, batches),
         interfaces=interfaces,
         parts=parts,
         others={key: simplify(other) for key, other in others.items()},
         resources=resources,
-        original=Original(source.endpoints, captured, state),
+        original=original,
         imported=graph,
         imported_others=others,
         source=source,
     )
 
 
-def _cut_for_attention(graph: Graph, batches: Spool) -> Spool:
-    """Splits batches of long sequences, where the graph's batch size is free."""
-    free = all(tensor.shape and tensor.shape[0] is None for tensor in graph.inputs)
-    if not (batches and free and any(isinstance(node, Attention) for node in graph.nodes)):
-        return batches
-
-    def length(batch: list[Array]) -> int:
-        return max(1, *(array[:1].size for array in batch))
-
-    longest = max(batches, key=length)
-    scores = max(
-        node.heads * inputs[0].shape[0] * inputs[0].shape[1] * inputs[1].shape[1]
-        for node, inputs, _ in execute.walk(graph, [array[:1] for array in longest])
-        if isinstance(node, Attention)
-    )
-
-    def pieces(batch: list[Array]) -> Iterator[list[Array]]:
-        count = max(1, _MAX_SCORES * length(longest) // max(1, scores * length(batch)))
-        for start in range(0, len(batch[0]), count):
-            yield [array[start : start + count] for array in batch]
-
-    return Spool(piece for batch in batches for piece in pieces(batch))
-
-
 def _import(
     source: Source, keep_float: Sequence[str], captured: dict[int, Tensor]
-) -> tuple[dict[Key, Graph], list[Any]]:
+) -> tuple[Source, dict[Key, Graph], list[Any]]:
+    distinct = {id(endpoint): endpoint for endpoint in source.endpoints.values()}
+    imported = {key: import_function(e.function, captured) for key, e in distinct.items()}
+    source = _without_weight_setters(
+        source, {k: imported[id(e)] for k, e in source.endpoints.items()}
+    )
     functions = list({id(e): e for e in source.endpoints.values()}.values())
-    graphs = [import_function(endpoint.function, captured) for endpoint in functions]
+    graphs = [imported[id(endpoint)] for endpoint in functions]
     for endpoint, graph in zip(functions, graphs, strict=True):
         naming.name_after_layers([*graph.all_nodes()], source.layers, endpoint.function.variables)
     nodes = [node for graph in graphs for node in graph.all_nodes()]
@@ -149,11 +131,32 @@ def _import(
         raise ValueError("The model is quantized already. Start from the float model.")
     mark_float(nodes, keep_float, source.layers.values())
     graphs, resources = freeze(graphs)
-    folded = {
-        id(endpoint): graph.everywhere(lambda each: fold(widen(each)))
-        for endpoint, graph in zip(functions, graphs, strict=True)
+    graphs = settle([graph.everywhere(lambda each: fold(widen(each))) for graph in graphs])
+    folded = dict(zip(map(id, functions), graphs, strict=True))
+    return source, {key: folded[id(e)] for key, e in source.endpoints.items()}, resources
+
+
+def _without_weight_setters(source: Source, graphs: dict[Key, Graph]) -> Source:
+    """A method that only gives the kernels new values would keep them all from being constants."""
+
+    def written(graph: Graph) -> set[Tensor]:
+        writes = (node for node in graph.all_nodes() if is_op(node, "AssignVariableOp"))
+        return {node.inputs[0] for node in writes}
+
+    nodes = list(graphs[CALL].all_nodes())
+    operands = {
+        tensor for node in nodes if node.kind in products.PRODUCTS for tensor in node.inputs
     }
-    return {key: folded[id(endpoint)] for key, endpoint in source.endpoints.items()}, resources
+    reads = (node for node in nodes if is_op(node, "ReadVariableOp") and node.output in operands)
+    kernels = {node.inputs[0] for node in reads} - written(graphs[CALL])
+    setters = [
+        key for key, graph in graphs.items() if not graph.inputs and written(graph) & kernels
+    ]
+    notes = [
+        f"{key.name!r} sets the weights, so the int8 model does not have it." for key in setters
+    ]
+    endpoints = {key: e for key, e in source.endpoints.items() if key not in setters}
+    return dataclasses.replace(source, endpoints=endpoints, notes=[*source.notes, *notes])
 
 
 def _read_data(
@@ -161,12 +164,16 @@ def _read_data(
 ) -> tuple[Key, Spool]:
     """Finds the function with the most weights that the data fits, and reads the data for it."""
     keys = sorted(graphs, key=lambda key: -_weight_count(graphs[key]))
-    candidates = {key: interfaces[key].specs for key in keys if interfaces[key].flat_specs}
+    candidates = {key: interfaces[key].keyed_specs for key in keys if interfaces[key].flat_specs}
     if not candidates:
         raise ValueError("The model takes no inputs.")
     if data is None:
         return next(iter(candidates)), Spool()
+    lone = {key for key in candidates if unbatched.takes_one_sample(graphs[key])}
+    candidates |= {key: unbatched.with_batch_axis(candidates[key]) for key in lone}
     key, stream = first_fit(data, candidates, samples)
+    if key in lone:
+        stream = unbatched.without_batch_axis(stream, interfaces[key].flat_specs)
 
     def within_limit() -> Iterator[list[Array]]:
         size = 0
@@ -179,5 +186,11 @@ def _read_data(
 
 
 def _weight_count(graph: Graph) -> int:
-    constants = {t for node in graph.all_nodes() for t in node.inputs if t.dtype.is_floating}
+    layers = (
+        node
+        for node in graph.all_nodes()
+        if is_op(node, *products.PRODUCTS, "GatherV2")
+        or (isinstance(node, Stock) and node.functions)
+    )
+    constants = {t for node in layers for t in node.inputs if t.dtype.is_floating}
     return sum(t.value.size for t in constants if t.value is not None and t.value.ndim > 1)

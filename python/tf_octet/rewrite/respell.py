@@ -8,9 +8,18 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tf_octet.ir.editor import Editor, rewrite
-from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.graph import Graph, Tensor, constant
 from tf_octet.ir.sizes import Sizes
 from tf_octet.ir.stock import BATCH_NORMS, Stock
+
+_OLD_OPS: dict[str, Callable[..., tf.Tensor]] = {
+    "BatchMatMul": lambda node, x, y: tf.raw_ops.BatchMatMulV2(
+        x=x, y=y, adj_x=node.attr("adj_x"), adj_y=node.attr("adj_y")
+    ),
+    "Concat": lambda node, axis, *parts: tf.raw_ops.ConcatV2(values=parts, axis=axis),
+    "Div": lambda node, x, y: tf.raw_ops.RealDiv(x=x, y=y),
+    "Gather": lambda node, x, indexes: tf.raw_ops.GatherV2(params=x, indices=indexes, axis=0),
+}
 
 
 def respell(graph: Graph) -> Graph:
@@ -38,6 +47,12 @@ def respell(graph: Graph) -> Graph:
                 if _real(node)
                 else None
             )
+        if node.op in _OLD_OPS and _real(node):
+            return editor.trace(node, functools.partial(_OLD_OPS[node.op], node), *node.inputs)
+        if node.op.startswith("SparseSegment") and "Grad" not in node.op:
+            return _rows_first(node, editor)
+        if node.op == "Conv2D":
+            return _pointwise_1d(node, editor)
         if node.op == "Conv":
             return _general_conv(node, editor)
         return _tensordot(node, editor, keeps_rows) if node.op == "Reshape" else None
@@ -47,6 +62,18 @@ def respell(graph: Graph) -> Graph:
 
 def _real(node: Stock) -> bool:
     return bool(node.output.dtype == tf.float32)
+
+
+def _rows_first(node: Stock, editor: Editor) -> list[Tensor] | None:
+    """A bag of embeddings that reads its table directly gathers its rows first."""
+    if node.inputs[0].value is None or node.inputs[1].rank != 1:
+        return None
+
+    def combine(table: tf.Tensor, indexes: tf.Tensor, *rest: tf.Tensor) -> list[tf.Tensor]:
+        rows = tf.raw_ops.GatherV2(params=table, indices=indexes, axis=0)
+        return node.apply(rows, tf.range(tf.size(indexes, indexes.dtype)), *rest)
+
+    return editor.trace(node, combine, *node.inputs)
 
 
 def _on_axis(vector: tf.Tensor, x: tf.Tensor, data_format: str) -> tf.Tensor:
@@ -63,6 +90,18 @@ def _batch_norm(node: Stock, editor: Editor) -> list[Tensor] | None:
         return tf.nn.batch_normalization(x, mean, variance, beta, gamma, node.attr("epsilon"))
 
     return editor.trace(node, normalize, *node.inputs) + node.outputs[1:]
+
+
+def _pointwise_1d(node: Stock, editor: Editor) -> list[Tensor] | None:
+    """A 1-D convolution of one tap is a matrix product, which can have a scale for each row."""
+    x, kernel = node.inputs
+    if kernel.value is None or x.shape is None or x.shape[1] != 1 or not _real(node):
+        return None
+    plain = node.attr("data_format") == "NHWC" and node.attr("padding") != "EXPLICIT"
+    if not plain or kernel.value.shape[:3] != (1, 1, x.channels) or max(node.attr("strides")) > 1:
+        return None
+    matrix = constant(kernel.value[0, 0], kernel.dtype, kernel.name)
+    return editor.trace(node, lambda x, w: tf.raw_ops.BatchMatMulV2(x=x, y=w), x, matrix)
 
 
 def _general_conv(node: Stock, editor: Editor) -> list[Tensor] | None:

@@ -6,6 +6,7 @@ from collections.abc import Container
 
 from tf_octet.ir.graph import Graph
 from tf_octet.operators import PATTERNS
+from tf_octet.operators.group_norm import collapse_group_norms
 from tf_octet.operators.movement import recognize_moves
 from tf_octet.rewrite.activations import collapse_activations
 from tf_octet.rewrite.attention import fuse_attention
@@ -18,14 +19,19 @@ from tf_octet.rewrite.fuse import fuse
 from tf_octet.rewrite.join_projections import join_projections
 from tf_octet.rewrite.moves import merge_moves
 from tf_octet.rewrite.padding import fold_padding
+from tf_octet.rewrite.prelu import collapse_prelus
 from tf_octet.rewrite.recognize import recognize
 from tf_octet.rewrite.respell import respell
+from tf_octet.rewrite.rounding import drop_rounding
 from tf_octet.rewrite.transposed import untranspose
+from tf_octet.rewrite.volumes import flatten_volumes
 
 _PASSES = (
-    *(*PATTERNS, respell, dilate, fold, channels_last, untranspose, fold),
+    *(drop_rounding, *PATTERNS, respell, dilate, fold, channels_last, untranspose),
+    *(flatten_volumes, fold, collapse_group_norms),
     *(ask_shapes_early, fuse_attention, plain_products, ask_shapes_early, fold, merge_moves),
-    *(collapse_activations, recognize, fold_padding, fuse, join_projections, recognize_moves),
+    *(collapse_prelus, collapse_activations, recognize, fold_padding, fuse),
+    *(join_projections, recognize_moves),
 )
 
 

@@ -1,0 +1,72 @@
+"""The nodes in which rounding could do far more harm than calibration would show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tf_octet.ir.graph import Graph, Node, Tensor
+from tf_octet.operators import LINEAR, Fused, Lookup, Operator, Weighted
+from tf_octet.operators.movement import moved_inputs
+
+_ABRUPT = "a comparison, a guard or a pole after it needs unrounded values"
+_PARTIAL = "its rounding error could make the input of a logarithm or a root negative"
+_UNBOUNDED = "it scales by an inverse deviation, whose range has no bound"
+_SUMS = ("Add", "AddV2", "MaxPool", "Mean", "Sum")
+
+
+def needing_floats(graph: Graph, able: Sequence[Operator]) -> dict[Node, str]:
+    """Gives each a reason. `able` are the nodes that could be int8."""
+    return {
+        **dict.fromkeys(_after_inverse_roots(graph), _UNBOUNDED),
+        **dict.fromkeys(_before_abrupt_ops(graph, able), _ABRUPT),
+        **dict.fromkeys(_before_partial_ops(graph), _PARTIAL),
+    }
+
+
+def _before_abrupt_ops(graph: Graph, able: Sequence[Operator]) -> Iterator[Node]:
+    """The nodes that would round the values that such an op sees.
+
+    Once a layer has made the values inexact, it is enough that the last epilogue writes floats.
+    """
+    operators: dict[Node, Operator] = {node: node for node in able}
+    inexact: set[Tensor] = set()
+    for node in graph.nodes:
+        if (node in operators and operators[node].has_weights) or inexact.intersection(node.inputs):
+            inexact.update(node.outputs)
+    unrounded: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        rounds = node in operators and not (
+            operators[node].writes_floats and node.output in inexact
+        )
+        if rounds and not unrounded.isdisjoint(node.outputs):
+            yield node
+            unrounded.update(node.inputs)
+        unrounded.update(node.unrounded_inputs())
+
+
+def _before_partial_ops(graph: Graph) -> Iterator[Node]:
+    """The layers that a logarithm or a root reads with nothing but sums and moves between.
+
+    A mel filter bank's results are positive only because its inputs and weights are.
+    """
+    bounded: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        if not bounded.isdisjoint(node.outputs):
+            linear = isinstance(node, Fused) and node.activation == LINEAR
+            if linear and isinstance(node, Weighted):
+                yield node
+            elif (linear and node.kind != "Mul") or node.kind in _SUMS or moved_inputs(node):
+                bounded.update(node.inputs)
+        bounded.update(node.bounded_inputs())
+
+
+def _after_inverse_roots(graph: Graph) -> Iterator[Node]:
+    """The products of a normalization that has no fused op. A flat sample makes them huge."""
+    inverses: set[Tensor] = set()
+    for node in graph.nodes:
+        reads = not inverses.isdisjoint(node.inputs)
+        if reads and node.kind == "Mul":
+            yield node
+        passes = reads and (node.kind == "Mul" or moved_inputs(node))
+        if passes or node.kind == "Rsqrt" or (isinstance(node, Lookup) and node.inverts):
+            inverses.update(node.outputs)

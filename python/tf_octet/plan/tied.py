@@ -1,0 +1,51 @@
+"""Stores an embedding table once where a product uses it too, as a language model's head does."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from tf_octet.ir.graph import Graph, Node
+from tf_octet.ir.plan import Plan, Weights
+from tf_octet.operators import MatMul
+from tf_octet.operators.embedding import Embedding
+
+_FIRST_ROWS = 8
+
+
+def heads_of(graph: Graph) -> dict[Node, tuple[MatMul, float]]:
+    """For each tied table: the product whose weights are its transpose, and their factor to it."""
+    layers = [node for node in graph.nodes if isinstance(node, MatMul)]
+    return {
+        node: (layer, factor)
+        for node in graph.nodes
+        if isinstance(node, Embedding)
+        for layer in layers
+        if layer.weights.shape[::-1] == node.table.shape and (factor := _factor(node, layer))
+    }
+
+
+def _factor(table: Embedding, head: MatMul) -> float | None:
+    """A scale of the head's input or output may have been folded into its weights."""
+    rows = np.linspace(0, len(table.table) - 1, _FIRST_ROWS, dtype=int)
+    a, b = table.table[rows], head.weights.T[rows]
+    place = np.abs(a).argmax()
+    factor = float(b.flat[place] / a.flat[place]) if a.any() else 0.0
+    if not factor or not np.allclose(a * factor, b, 1e-6, 0):
+        return None
+    columns = zip(table.table.T, head.weights, strict=True)
+    return factor if all(np.allclose(x * factor, y, 1e-6, 0) for x, y in columns) else None
+
+
+def share(plan: Plan, heads: dict[Node, tuple[MatMul, float]]) -> Plan:
+    """Gives each tied table the codes of its head, where both are int8."""
+    weights = dict(plan.weights)
+    for table, (head, factor) in heads.items():
+        if table in weights and head in weights:
+            dynamic = plan.placement.int8[head].is_dynamic
+            folded = (plan.smoothings[head] if dynamic else plan.encodings[head.inputs[0]]).scale
+            columns = np.asarray(1 / (folded * factor), np.float32)
+            own = weights[head]
+            weights[table] = Weights(own.codes.T, own.scale[:, None], weights[table].bias, columns)
+    return dataclasses.replace(plan, weights=weights)

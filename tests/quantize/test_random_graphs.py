@@ -57,4 +57,9 @@ def test_the_report_is_true_of_the_saved_model(seed, tmp_path):
     assert min(q.report.sqnr, 90) <= truth + 3  # Beyond that, both measure float32's own rounding.
     assert truth > 19.9 or octet.QuantizationWarning in (warning.category for warning in caught)
     assert not any("rewrit" in note or "random numbers" in note for note in q.report.notes)
-    np.testing.assert_equal(*([y.numpy() for y in q(each)] for each in (marked, filled)))
+
+    def reads_markers_as_zero(model):
+        return all(map(np.array_equal, *(model(tf.constant(each)) for each in (marked, filled))))
+
+    # TensorFlow's optimizer may reorder a sum around a huge marker, in the original too.
+    assert reads_markers_as_zero(q) or not reads_markers_as_zero(function)

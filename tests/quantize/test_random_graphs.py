@@ -53,13 +53,21 @@ def test_the_report_is_true_of_the_saved_model(seed, tmp_path):
         octet.quantize(function, data, fast=seed % 5 > 0).save(tmp_path / "model")
     q = octet.load(tmp_path / "model")
 
-    truth = sqnr(GuardedBuilder(seed).build(tf.constant(data)), q(data))
+    def original(x):
+        try:
+            return function(tf.constant(x))
+        except tf.errors.OpError:  # See `random_graph`.
+            return GuardedBuilder(seed).build(tf.constant(x))
+
+    truth = sqnr(original(data), q(data))
     assert min(q.report.sqnr, 90) <= truth + 3  # Beyond that, both measure float32's own rounding.
     assert truth > 19.9 or octet.QuantizationWarning in (warning.category for warning in caught)
-    assert not any("rewrit" in note or "random numbers" in note for note in q.report.notes)
+    if any("rewrit" in note or "random numbers" in note for note in q.report.notes):
+        # Only a graph that turns on the last bits, such as `x >= 1 - (1 - x)`, may lose a rewrite.
+        assert sqnr(original(x), original(x * np.float32(1 + 1e-6))) < 60
 
     def reads_markers_as_zero(model):
-        return all(map(np.array_equal, *(model(tf.constant(each)) for each in (marked, filled))))
+        return all(map(np.array_equal, *(model(each) for each in (marked, filled))))
 
     # TensorFlow's optimizer may reorder a sum around a huge marker, in the original too.
-    assert reads_markers_as_zero(q) or not reads_markers_as_zero(function)
+    assert reads_markers_as_zero(q) or not reads_markers_as_zero(original)

@@ -1,6 +1,7 @@
 """A collapse that a few layers explain is mended by default. Any other loss is left alone."""
 
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from converting import X, mlp, noise, sqnr, traced
 from hard_layer import DATA, model_with_hard_layer
 
 import tf_octet as octet
+from tf_octet.ir.graph import Tensor
+from tf_octet.operators import Conv
 from tf_octet.plan import mend
 
 
@@ -97,3 +100,33 @@ def test_a_model_with_no_layer_left_in_int8_gets_a_warning():
     with pytest.warns(octet.QuantizationWarning, match="No layer could stay"):
         q = octet.quantize(traced(lambda x: x @ weights), data)
     assert sqnr(data @ weights, q(data)) > 60
+
+
+def test_noise_that_is_spread_over_a_shallow_net_sends_nothing_back():
+    nodes = [
+        Conv(
+            name=str(i),
+            inputs=[Tensor("x", tf.float32, (1, 1, 1, 8))],
+            outputs=[],
+            weights=None,
+            window=None,
+        )
+        for i in range(6)
+    ]
+
+    def in_float(floats):
+        return SimpleNamespace(
+            placement=SimpleNamespace(int8=[n for n in nodes if n not in floats])
+        )
+
+    def culprits(level):
+        def score(plan):
+            return level + 2.0 * (6 - len(plan.placement.int8))
+
+        def blame(plan):
+            left = plan.placement.int8
+            return {n: 1 / len(left) for n in left}, dict.fromkeys(nodes, 0.05), score(plan)
+
+        return mend._culprits(in_float, score, blame)
+
+    assert (len(culprits(24.0)), len(culprits(19.0))) == (0, 6)

@@ -12,6 +12,7 @@ from random_graphs import GuardedBuilder, marker_of, random_graph
 
 import tf_octet as octet
 from tf_octet.backend.lower import lower
+from tf_octet.evaluate.fidelity import LIMIT_DB
 from tf_octet.ir import execute
 
 
@@ -59,7 +60,7 @@ def test_the_report_is_true_of_the_saved_model(seed, tmp_path):
         except tf.errors.OpError:  # See `random_graph`.
             return GuardedBuilder(seed).build(tf.constant(x))
 
-    truth = sqnr(original(data), q(data))
+    truth = max(sqnr(original(data), q(data)), -LIMIT_DB)
     assert min(q.report.sqnr, 90) <= truth + 3  # Beyond that, both measure float32's own rounding.
     assert truth > 19.9 or octet.QuantizationWarning in (warning.category for warning in caught)
     if any("rewrit" in note or "random numbers" in note for note in q.report.notes):

@@ -100,3 +100,11 @@ def test_a_mask_of_minus_infinity_never_sets_a_range():
 
     x = noise(32, 8)
     assert sqnr(model(x), convert(model, x)(x)) > 26
+
+
+def test_a_bias_comes_after_the_sum_that_cancels_a_marker():
+    def model(x):
+        return tf.nn.bias_add(x - 1e30 * tf.cast(x == 1e30, tf.float32), noise(16))
+
+    marked = np.where(X > 1, np.float32(1e30), X)
+    np.testing.assert_array_equal(octet.quantize(traced(model), X)(marked), model(marked))

@@ -27,6 +27,13 @@ class Affine(Fused):
     def core(self, *operands: tf.Tensor) -> tf.Tensor:
         return operands[0]
 
+    def add_bias(self, v: tf.Tensor) -> tf.Tensor:
+        """TensorFlow's optimizer may move a plain sum ahead of one that cancels a huge marker."""
+        fits = (v.shape.rank or 0) > 1 and v.shape[-1] is not None
+        if not fits or self.bias.size not in (1, v.shape[-1]):
+            return super().add_bias(v)
+        return tf.nn.bias_add(v, np.broadcast_to(self.bias, v.shape[-1:]))
+
     def output_sizes(self, sizes: Sizes) -> Found:
         return sizes.broadcast(list(map(sizes.of, self.inputs)))
 

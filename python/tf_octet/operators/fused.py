@@ -66,10 +66,13 @@ class Fused(Operator):
             v = v + _times(residual, self.residual_scale)
         return self.activation(v)
 
+    def add_bias(self, v: tf.Tensor) -> tf.Tensor:
+        return v + self.bias
+
     def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         v = _times(self.core(*inputs[: len(self.operands)]), self.scale)
         if self.bias.any():
-            v = v + self.bias
+            v = self.add_bias(v)
         return [self.finish(v, inputs[-1] if self.has_residual else None)]
 
     def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:

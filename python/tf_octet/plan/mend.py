@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Sequence
 from tf_octet.ir.graph import Node
 from tf_octet.ir.plan import Plan
 from tf_octet.ir.scheme import Coding
-from tf_octet.operators import Conv, Operator
+from tf_octet.operators import Conv, Fused, Operator
 from tf_octet.plan.budget import Blame
 from tf_octet.plan.choose import Planner
 
@@ -20,6 +20,7 @@ from tf_octet.plan.choose import Planner
 GOOD_DB = 30.0
 # Only under this is most of the work worth giving up.
 _POOR_DB = 25.0
+_USELESS_DB = 20.0
 _LEAST_GAIN_DB = 10.0
 _EXPLAINED = 1 - 10 ** (-_LEAST_GAIN_DB / 10)
 _HANDFUL = 6
@@ -66,11 +67,15 @@ def _culprits(
     """One fault can hide the next, so suspects gather until they gain enough together."""
     culprits: list[Node] = []
     suspects: list[Node] = []
+    rounding = sum(isinstance(n, Fused) for n in in_float([]).placement.int8)
     while (before := sqnr(in_float(culprits))) < GOOD_DB:
         shares, work, predicted_db = blame(in_float(suspects))
         more = _worst(shares)
         suspects = suspects + more
         if not more or _count(suspects, work) > _HANDFUL:
+            break
+        # In a shallow net, a handful may be most of the nodes, and the error spread over them all.
+        if before >= _USELESS_DB and len(suspects) > max(rounding / 2, 2):
             break
         # Rounding also flips a threshold now and then, for which no layer is to blame.
         collapsed = max(before, predicted_db) < _POOR_DB

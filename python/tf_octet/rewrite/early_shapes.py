@@ -6,15 +6,14 @@ import tensorflow as tf
 
 from tf_octet.ir import products
 from tf_octet.ir.editor import Editor, rewrite
-from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.graph import Graph, Node, Tensor
 from tf_octet.ir.sizes import Sizes
-from tf_octet.ir.stock import Stock
 
 _LARGEST_FACTOR = 2**31
 
 
 def ask_shapes_early(graph: Graph) -> Graph:
-    """Points each `Shape` at the model's inputs or at those of weighted products, if it can."""
+    """Points each `Shape` at an input of the model or of a weighted product, or at a layer norm."""
     sizes = Sizes(graph)
     holders: dict[int, tuple[Tensor, int]] = {}
 
@@ -33,12 +32,14 @@ def ask_shapes_early(graph: Graph) -> Graph:
     for tensor in graph.inputs:
         hold(tensor)
 
-    def rule(node: Stock, editor: Editor) -> list[Tensor] | None:
+    def rule(node: Node, editor: Editor) -> list[Tensor] | None:
+        if node.kind == "LayerNorm":
+            hold(node.output)
         if products.einsum_terms(node) and any(t.value is not None for t in node.inputs):
             hold(min(node.inputs, key=lambda t: t.value is not None))
         # Keras runs a recurrent cell once before its loop, only for zeros of its result's shape.
-        zeros = node.op == "ZerosLike" and editor.read_once(node.inputs[0])
-        if not (node.op == "Shape" or zeros) or not node.inputs[0].shape:
+        zeros = node.kind == "ZerosLike" and editor.read_once(node.inputs[0])
+        if not (node.kind == "Shape" or zeros) or not node.inputs[0].shape:
             return None
         pairs = list(zip(node.inputs[0].shape, sizes.of(node.inputs[0]), strict=True))
         free = [size for n, size in pairs if n is None]
@@ -57,4 +58,4 @@ def ask_shapes_early(graph: Graph) -> Graph:
 
         return editor.trace(node, stack, *(place[0] for place in places.values()))
 
-    return rewrite(graph, Stock, rule)
+    return rewrite(graph, Node, rule)

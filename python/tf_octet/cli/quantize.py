@@ -18,7 +18,15 @@ _MAX_SAMPLES = inspect.signature(octet.quantize).parameters["max_samples"].defau
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, help=".keras, .h5, a frozen .pb or a SavedModel folder")
-    add("-o", "--output", type=Path, required=True, metavar="OUT", help="the folder to write")
+    add(
+        "-o",
+        "--output",
+        "--out",
+        type=Path,
+        required=True,
+        metavar="OUT",
+        help="the folder to write",
+    )
     data_files.add_arguments(parser, required=False)
     add("--samples", type=data_files.positive, default=_MAX_SAMPLES, help="default: %(default)s")
     add(

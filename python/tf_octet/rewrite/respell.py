@@ -8,7 +8,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tf_octet.ir.editor import Editor, rewrite
-from tf_octet.ir.graph import Graph, Tensor, constant
+from tf_octet.ir.graph import Graph, Tensor
 from tf_octet.ir.sizes import Sizes
 from tf_octet.ir.stock import BATCH_NORMS, Stock
 
@@ -51,8 +51,6 @@ def respell(graph: Graph) -> Graph:
             return editor.trace(node, functools.partial(_OLD_OPS[node.op], node), *node.inputs)
         if node.op.startswith("SparseSegment") and "Grad" not in node.op:
             return _rows_first(node, editor)
-        if node.op == "Conv2D":
-            return _pointwise_1d(node, editor)
         if node.op == "Conv":
             return _general_conv(node, editor)
         return _tensordot(node, editor, keeps_rows) if node.op == "Reshape" else None
@@ -90,18 +88,6 @@ def _batch_norm(node: Stock, editor: Editor) -> list[Tensor] | None:
         return tf.nn.batch_normalization(x, mean, variance, beta, gamma, node.attr("epsilon"))
 
     return editor.trace(node, normalize, *node.inputs) + node.outputs[1:]
-
-
-def _pointwise_1d(node: Stock, editor: Editor) -> list[Tensor] | None:
-    """A 1-D convolution of one tap is a matrix product, which can have a scale for each row."""
-    x, kernel = node.inputs
-    if kernel.value is None or x.shape is None or x.shape[1] != 1 or not _real(node):
-        return None
-    plain = node.attr("data_format") == "NHWC" and node.attr("padding") != "EXPLICIT"
-    if not plain or kernel.value.shape[:3] != (1, 1, x.channels) or max(node.attr("strides")) > 1:
-        return None
-    matrix = constant(kernel.value[0, 0], kernel.dtype, kernel.name)
-    return editor.trace(node, lambda x, w: tf.raw_ops.BatchMatMulV2(x=x, y=w), x, matrix)
 
 
 def _general_conv(node: Stock, editor: Editor) -> list[Tensor] | None:

@@ -75,7 +75,7 @@ def _culprits(
         if not more or _count(suspects, work) > _HANDFUL:
             break
         # In a shallow net, a handful may be most of the nodes, and the error spread over them all.
-        if before >= _USELESS_DB and len(suspects) > max(rounding / 2, 2):
+        if before >= _USELESS_DB and len(suspects) > max(rounding / 2, 4):
             break
         # Rounding also flips a threshold now and then, for which no layer is to blame.
         collapsed = max(before, predicted_db) < _POOR_DB

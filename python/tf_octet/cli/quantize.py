@@ -20,8 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", type=Path, help=".keras, .h5, a frozen .pb or a SavedModel folder")
     add(
         "-o",
+        "--out",  # As a mere prefix it could mean --outputs too.
         "--output",
-        "--out",
+        dest="output",
         type=Path,
         required=True,
         metavar="OUT",

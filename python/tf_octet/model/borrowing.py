@@ -5,10 +5,10 @@ from typing import Any
 import tensorflow as tf
 
 from tf_octet import _tf_private
+from tf_octet.ir.importer import CALLS
 
 # A smaller array is copied sooner than it is wrapped.
 _MIN_BYTES = 2**16
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 def can_borrow(function: Any) -> bool:
@@ -24,7 +24,7 @@ def can_borrow(function: Any) -> bool:
 
 def _only_model_ops_read(tensor: tf.Tensor) -> bool:
     def harmless(op: tf.Operation, index: int) -> bool:
-        if op.type in _CALLS:
+        if op.type in CALLS:
             [callee] = _tf_private.called_functions(op)
             return _only_model_ops_read(callee.graph.inputs[index])
         return op.type in ("OctetQuantize", "OctetDynamicMatMul") and index == 0

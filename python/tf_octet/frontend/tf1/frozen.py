@@ -14,10 +14,11 @@ from tf_octet.frontend.endpoint import Source, trace
 from tf_octet.frontend.errors import brief
 from tf_octet.frontend.interface import CALL, Key
 from tf_octet.frontend.tf1.pruned import from_pruned
+from tf_octet.frontend.tf1.state import VARIABLES
+from tf_octet.frontend.tf1.structure import in_order
 
 SUFFIXES = (".pb", ".pbtxt")
 _FEEDS = ("Placeholder", "PlaceholderV2", "IteratorGetNext", "QueueDequeueManyV2")
-_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _TABLE_FILLERS = ("InitializeTable", "LookupTableImport")
 # These are left unread in a graph without being its results.
 _LOOSE_ENDS = ("Switch", "Exit", "Shape")
@@ -104,18 +105,16 @@ def _feeds(graph: tf.Graph) -> list[tf.Tensor]:
     return [t for op in graph.get_operations() if op.type in _FEEDS for t in op.outputs]
 
 
+def _readers(tensors: Iterable[tf.Tensor]) -> list[tf.Operation]:
+    return [op for tensor in tensors for op in tensor.consumers()]
+
+
 def _results(
     graph: tf.Graph, feeds: Mapping[str, tf.Tensor] | None, any_number: bool = False
 ) -> dict[str, tf.Tensor]:
     """What follows from the inputs, and is read by nothing."""
-    waiting = [
-        op for t in (_feeds(graph) if feeds is None else feeds.values()) for op in t.consumers()
-    ]
-    reached = set()
-    while waiting:
-        if (op := waiting.pop()) not in reached:
-            reached.add(op)
-            waiting += (reader for tensor in op.outputs for reader in tensor.consumers())
+    inputs = _feeds(graph) if feeds is None else feeds.values()
+    reached = set(in_order(_readers(inputs), lambda op: _readers(op.outputs)))
     awaited = {other for op in graph.get_operations() for other in op.control_inputs}
     ends = [
         op
@@ -155,7 +154,7 @@ def _checked_feeds(
         elif item.name not in given and op not in seen:
             seen.add(op)
             waiting += [*op.inputs, *op.control_inputs]
-    if variables := sorted(op.name for op in seen if op.type in _VARIABLES):
+    if variables := sorted(op.name for op in seen if op.type in VARIABLES):
         raise ValueError(
             f"The graph is not frozen: it lacks the values of {_listed(variables)}. Freeze it with "
             "its checkpoint, or pass a SavedModel."

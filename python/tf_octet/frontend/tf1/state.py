@@ -11,9 +11,9 @@ import tensorflow as tf
 from tf_octet import _tf_private
 from tf_octet.frontend.errors import brief
 
-_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _TABLES = ("HashTable", "MutableHashTable", "MutableHashTableOfTensors")
-RESOURCES = (*_VARIABLES, *_TABLES, *(f"{name}V2" for name in _TABLES))
+RESOURCES = (*VARIABLES, *_TABLES, *(f"{name}V2" for name in _TABLES))
 TENSOR_ARRAY = "TensorArrayV3"
 
 
@@ -29,11 +29,11 @@ class Resources:
         if name not in self.copies:
             try:
                 with tf.init_scope():
-                    self.copies[name] = (_variable if op.type in _VARIABLES else _table)(op, name)
+                    self.copies[name] = (_variable if op.type in VARIABLES else _table)(op, name)
             except tf.errors.OpError as error:
                 raise ValueError(f"{op.name[-200:]!r} has no content: {brief(error)}") from error
         copy = self.copies[name]
-        if op.type not in _VARIABLES:
+        if op.type not in VARIABLES:
             return copy.resource_handle
         return copy.handle if op.type == "VarHandleOp" else copy
 

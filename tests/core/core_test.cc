@@ -144,6 +144,23 @@ void CheckMobileLayers(uint32_t seed) {
   CheckConv(seed, c);
 }
 
+// Layers whose boxes of patches are parts of a row, a few rows, or several images.
+void CheckBoxes(uint32_t seed) {
+  Case shapes(seed);
+  const int64_t height = shapes.OneOf({1, 4, 30}), width = height == 1 ? 900 : height;
+  const Window window{height == 4 ? shapes.Int(1, 70) : shapes.Int(1, 2),
+                      shapes.MakeAxis(shapes.Int(1, 3), shapes.Int(1, 2), shapes.Int(1, 2), height),
+                      shapes.MakeAxis(shapes.Int(1, 7), shapes.Int(1, 2), 1, width),
+                      shapes.OneOf({1, 3, 4, 8})};
+  ConvCase c(seed, window, shapes.OneOf({5, 16, 32, 70}));
+  if (c.Chance(70)) {
+    c.epilogue.type = Type::kUint8;
+    c.epilogue.activation = Activation::kNone;
+    c.epilogue.residual = c.Chance(50) ? c.Codes(c.count()) : Operand{};
+  }
+  CheckConv(seed, c);
+}
+
 // Values on both sides of the int32 range, past which rounding before clamping would go wrong.
 void CheckHugeValues() {
   const Axis axis{3, 1, 3};
@@ -432,6 +449,7 @@ int main(int argc, char** argv) {
   }
   for (uint32_t seed = first; seed < first + cases; ++seed) {
     CheckMobileLayers(seed);
+    if (seed % 3 == 0) CheckBoxes(seed);
     CheckPooling(seed);
     CheckImages(seed);
     CheckBinary(seed);

@@ -28,7 +28,7 @@ WIDE = ["avx512", *VNNI]
 SCREENS = ["pairs", "chains", "centred chains"]
 SCREENED = SCREENS + [f"dynamic {screen}" for screen in SCREENS]
 WINOGRAD = ["winograd2", "winograd4"]
-INTERLEAVED = ["interleaved", "interleaved codes"]
+VNNI_METHODS = ["indirect", "interleaved", "interleaved codes"]
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
 
@@ -48,7 +48,7 @@ def test_this_cpus_families_equal_the_reference(native, tmp_path):
     assert_covered(output, ["portable"], WINOGRAD)
     if "avx2" in supported_isas():
         assert_covered(output, ["avx2"], SCREENED + WINOGRAD)
-    assert_covered(output, set(VNNI) & set(supported_isas()), INTERLEAVED + WINOGRAD)
+    assert_covered(output, set(VNNI) & set(supported_isas()), VNNI_METHODS + WINOGRAD)
 
 
 def test_a_family_shares_no_code_with_the_others(native):
@@ -85,7 +85,7 @@ def test_emulated_x86_families_equal_the_reference(native, tmp_path):
     output = run(link(CXX, objects, tmp_path), "60", *WIDE)
     assert_covered(output, WIDE, PATHS + WINOGRAD)
     assert_covered(output, ["avx512"], SCREENED)
-    assert_covered(output, VNNI, INTERLEAVED)
+    assert_covered(output, VNNI, VNNI_METHODS)
 
 
 @pytest.mark.extended

@@ -29,9 +29,16 @@ constexpr int64_t kChunk = 64;
 struct CodeBlock {
   const float *scale, *bias, *residual_scale;  // of the block's channels, padded to whole vectors
   const uint8_t* residual;                     // null if there is none
-  uint8_t* out;                                // null if the sums are wanted instead
+  uint8_t* out;
   int64_t stride, channels;
   uint8_t zero_point, residual_zero_point, lowest, highest;
+};
+
+// Rows of a product that are read where they lie in an image. Row r is `count` runs of bytes, which
+// start at corners[r] + runs[i].
+struct Patches {
+  const int64_t *corners, *runs;
+  int64_t count;
 };
 
 // sums[r][n] = start[n] + the sum over k of a[r][k] * panel[k][n], modulo 2^32, for one panel of
@@ -48,8 +55,10 @@ struct GemmArgs {
   int64_t sums_stride;  // elements
   const uint8_t* next;  // the weights to prefetch meanwhile
   int64_t next_bytes;
-  uint8_t* scratch;      // with Input::kWords and int8 weights, room for the panel widened
-  CodeBlock codes = {};  // only if Gemm::finishes
+  uint8_t* scratch;  // with Input::kWords and int8 weights, room for the panel widened
+  // These two only if Gemm::is_full. With patches, `steps` is that of one run.
+  const CodeBlock* codes = nullptr;
+  const Patches* patches = nullptr;
 };
 
 // Copies the patches under `count` output pixels from `first` on to the rows of a matrix, in the
@@ -74,7 +83,7 @@ struct Gemm {
   int tile_rows = 0;
   int tile_vectors = 0;
   float macs_per_cycle = 0;  // roughly; only to choose between methods
-  bool finishes = false;     // whether it can write GemmArgs::codes in place of the sums
+  bool is_full = false;      // whether it can read patches, and write codes in place of the sums
 };
 
 // `rows` rows of `channels` values on their way through the epilogue. Strides count elements.

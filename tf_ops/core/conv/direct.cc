@@ -65,7 +65,7 @@ class TiledProduct : public Layer {
         starts_((op.shape.outputs + kChunk) * sizeof(int32_t)) {
     const Panels& panels = product_->panels();
     const int64_t wanted = WantedTiles(threads, 1.0 * pixels_ * groups_ * panels.size());
-    if (gemm_.finishes && CodeEpilogue::Suits(op)) codes_.emplace(op);
+    if (gemm_.is_full && CodeEpilogue::Suits(op)) codes_.emplace(op);
     cut_ = CutTiles(gemm_, panels, pixels_, DivideUp(wanted, groups_), codes_.has_value());
     chunks_ = DivideUp(outputs_, cut_.channels);
     tiles_ = DivideUp(pixels_, cut_.rows) * groups_ * chunks_;
@@ -97,7 +97,7 @@ class TiledProduct : public Layer {
 
   // Without `codes`, the sums of `a`'s rows go to the start of the scratch.
   void Multiply(const Part& part, const uint8_t* a, int64_t stride, uint8_t* scratch,
-                const CodeBlock& codes = {}) const {
+                const CodeBlock* codes = nullptr) const {
     product_->Multiply({.a = a,
                         .stride = stride,
                         .rows = part.rows,
@@ -156,8 +156,9 @@ class DirectLayer : public TiledProduct {
       stride = rows.stride;
     }
     if (codes_) {
-      Multiply(part, a, stride, scratch.data,
-               codes_->At(operands, part.pixel, part.channel, part.channels, part.channel));
+      const CodeBlock codes =
+          codes_->At(operands, part.pixel, part.channel, part.channels, part.channel);
+      Multiply(part, a, stride, scratch.data, &codes);
       return true;
     }
     const Destination to = epilogue_.To(operands);
@@ -277,7 +278,12 @@ Cost PlainCost(const ConvMethod&, const ConvOp& op) {
   const int64_t merged = Product::GroupsToMerge(op.shape), groups = op.shape.groups / merged;
   const double macs =
       1.0 * groups * merged * Depth(op.shape) * RoundUp(op.shape.outputs / groups, family.lanes);
-  return DirectCost(op, macs / family.gemm.macs_per_cycle);
+  // Gathering is counted where there is a way to do without it.
+  constexpr double kPerRun = 3, kPerByte = 0.04;
+  const bool gathers = family.gemm.is_full && !IsPointwise(op.window);
+  const double gathering =
+      groups * (kPerRun * op.shape.height + kPerByte * merged * Depth(op.shape));
+  return DirectCost(op, macs / family.gemm.macs_per_cycle + gathers * gathering);
 }
 
 std::unique_ptr<Layer> PreparePlain(const ConvMethod& method, const ConvOp& op, int threads) {

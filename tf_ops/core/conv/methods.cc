@@ -4,12 +4,14 @@
 
 #include "tf_ops/core/conv/depthwise.h"
 #include "tf_ops/core/conv/direct.h"
+#include "tf_ops/core/conv/indirect.h"
 #include "tf_ops/core/conv/winograd.h"
 
 namespace octet {
 namespace {
 
-const ConvMethod* const kSharedMethods[] = {&kDirect, &kDepthwise, &kWinograd2, &kWinograd4};
+const ConvMethod* const kSharedMethods[] = {&kDirect, &kIndirect, &kDepthwise, &kWinograd2,
+                                            &kWinograd4};
 
 }  // namespace
 

@@ -5,7 +5,6 @@ namespace {
 
 // At most `count` channels of a block, from `first` on.
 CodeBlock Columns(CodeBlock block, int64_t first, int64_t count) {
-  if (!block.out) return block;
   block.scale += first;
   block.bias += first;
   block.residual_scale += first;
@@ -24,13 +23,17 @@ int64_t Product::GroupsToMerge(const FilterShape& shape) {
   return merged;
 }
 
-Product::Product(const Gemm& gemm, int lanes, const Weights& weights)
+Product::Product(const Gemm& gemm, int lanes, const Weights& weights, int64_t runs)
     : gemm_(gemm),
       merged_(GroupsToMerge(weights.shape)),
       groups_(weights.shape.groups / merged_),
       inputs_(weights.shape.inputs * merged_),
-      panels_(gemm, lanes, weights.shape.height * weights.shape.width * inputs_,
-              weights.shape.outputs / groups_),
+      runs_(runs),
+      panels_(
+          gemm, lanes,
+          runs * RoundUp(weights.shape.height * weights.shape.width / runs * inputs_, gemm.step),
+          weights.shape.outputs / groups_),
+      run_steps_(panels_.steps() / runs),
       packed_(groups_ * panels_.size()) {
   for (int64_t group = 0; group < groups_; ++group) {
     for (int64_t first = 0; first < panels_.channels(); first += panels_.width()) {
@@ -45,6 +48,7 @@ void Product::Pack(const Weights& weights, int64_t group, int64_t first) {
   auto* const to = reinterpret_cast<int8_t*>(panel(group, first));
   std::vector<int8_t> sparse(merged_ > 1 ? outputs : 0);
   for (int64_t tap = 0, k = 0; tap < shape.height * shape.width; ++tap) {
+    if (tap % (shape.height * shape.width / runs_) == 0) k = RoundUp(k, gemm_.step);
     for (int64_t member = 0; member < merged_; ++member) {
       std::fill(sparse.begin(), sparse.end(), 0);
       for (int64_t input = 0; input < shape.inputs; ++input, ++k) {
@@ -68,11 +72,12 @@ void Product::Multiply(const Args& args) const {
   for (int64_t n = 0; n < args.channels; n += panels_.width()) {
     const uint8_t* const current = weights + n * panels_.depth();
     const uint8_t* const next = current + panels_.size(args.first + n);
+    const CodeBlock codes = args.codes ? Columns(*args.codes, n, panels_.width()) : CodeBlock{};
     gemm_.multiply({.a = args.a,
                     .a_stride = args.stride,
                     .rows = args.rows,
                     .panel = current,
-                    .steps = panels_.steps(),
+                    .steps = run_steps_,
                     .vectors = panels_.vectors(args.first + n),
                     .start = args.start + n,
                     .sums = args.sums + n,
@@ -80,7 +85,8 @@ void Product::Multiply(const Args& args) const {
                     .next = next == packed_.data() + packed_.size() ? packed_.data() : next,
                     .next_bytes = panels_.size(0),
                     .scratch = args.extra,
-                    .codes = Columns(args.codes, n, panels_.width())});
+                    .codes = args.codes ? &codes : nullptr,
+                    .patches = args.patches});
   }
 }
 

@@ -26,11 +26,13 @@ class Product {
     uint8_t* extra;
     int64_t group, first, channels;
     const int32_t* start;
-    int32_t* sums;         // [row][kChunk]
-    CodeBlock codes = {};  // see GemmArgs
+    int32_t* sums;                     // [row][kChunk]
+    const CodeBlock* codes = nullptr;  // see GemmArgs for these two
+    const Patches* patches = nullptr;
   };
 
-  Product(const Gemm& gemm, int lanes, const Weights& weights);
+  // A patch is `runs` equal runs of taps, each padded to whole steps.
+  Product(const Gemm& gemm, int lanes, const Weights& weights, int64_t runs = 1);
   virtual ~Product() = default;
 
   static int64_t GroupsToMerge(const FilterShape& shape);
@@ -63,8 +65,9 @@ class Product {
   void Pack(const Weights& weights, int64_t group, int64_t first);
 
   const Gemm& gemm_;
-  const int64_t merged_, groups_, inputs_;
+  const int64_t merged_, groups_, inputs_, runs_;
   const Panels panels_;
+  const int64_t run_steps_;
   const HugeBuffer packed_;
 };
 

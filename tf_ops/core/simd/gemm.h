@@ -10,11 +10,10 @@
 //   Dot(sum, x, w)   adds each lane's products to `sum`, wrapping
 //   DotWithMemory    the same with a pointer to w, if kSums < kRows * kVectors
 //   WidenWeights(w)  for Input::kWords: a vector of int16 from as many int8 in memory
-//   Finish(codes, row, sums)   if it has one: writes a tile's sums as codes
 #ifndef TF_OPS_CORE_SIMD_GEMM_H_
 #define TF_OPS_CORE_SIMD_GEMM_H_
 
-#include "tf_ops/core/base/block.h"
+#include "tf_ops/core/base/memory.h"
 #include "tf_ops/core/simd/vector.h"
 
 namespace octet {
@@ -44,17 +43,6 @@ class Prefetcher {
   uintptr_t at_, step_;
 };
 
-// Asks for the lines that a tile will read and write at its end.
-template <int kRows>
-OCTET_INLINE void PrefetchRows(const CodeBlock& codes, int64_t row) {
-  OCTET_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    const int64_t at = (row + r) * codes.stride;
-    PrefetchToWrite(codes.out + at);
-    if (codes.residual) __builtin_prefetch(codes.residual + at);
-  }
-}
-
 template <class V, class Sum, int kRows, int kVectors>
 OCTET_INLINE void StoreTile(const GemmArgs& args, int64_t row, const Sum (&sums)[kRows][kVectors]) {
   const int64_t stride = args.sums_stride;
@@ -65,11 +53,6 @@ OCTET_INLINE void StoreTile(const GemmArgs& args, int64_t row, const Sum (&sums)
     for (int v = 0; v < kVectors; ++v) Store(out + r * stride + v * V::kLanes, sums[r][v]);
   }
 }
-
-template <class D, class = void>
-constexpr bool kFinishes = false;
-template <class D>
-constexpr bool kFinishes<D, decltype(void(&D::template Finish<1, 1>))> = true;
 
 // The tallest tile of `vectors` vectors.
 template <class D, bool kWiden>
@@ -96,7 +79,6 @@ __attribute__((noinline)) void GemmTiles(const GemmArgs& shared, int64_t row, in
       OCTET_UNROLL
       for (int v = 0; v < kVectors; ++v) sums[r][v] = Load<Int>(args.start + v * V::kLanes);
     }
-    if (kFinishes<D> && args.codes.out) PrefetchRows<kRows>(args.codes, row);
     const uint8_t* a = args.a + row * args.a_stride;
     const uint8_t* panel = args.panel;
     const auto step = [&]() __attribute__((always_inline)) {
@@ -133,12 +115,6 @@ __attribute__((noinline)) void GemmTiles(const GemmArgs& shared, int64_t row, in
     }
     _Pragma("GCC unroll 1") for (int64_t left = args.steps % kStepsPerRound; left > 0; --left)
         step();
-    if constexpr (kFinishes<D>) {
-      if (args.codes.out) {
-        D::Finish(shared.codes, row, sums);
-        continue;
-      }
-    }
     StoreTile<V>(args, row, sums);
   }
   prefetcher = prefetch;

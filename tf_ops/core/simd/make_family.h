@@ -25,22 +25,17 @@ constexpr Gemm MakeGemm(void (*multiply)(const GemmArgs&)) {
           .step = D::kTaps,
           .tile_rows = D::kRows,
           .tile_vectors = D::kVectors,
-          .macs_per_cycle = D::kMacsPerCycle,
-          .finishes = kFinishes<D>};
+          .macs_per_cycle = D::kMacsPerCycle};
 }
 
 // D multiplies codes by int8 weights. WordDot, if any, multiplies int16 for Winograd.
 template <class D, class WordDot = void>
-constexpr Family MakeFamily(const char* name) {
+constexpr Family MakeFamily(const char* name, const Gemm& gemm) {
   using V = typename D::Vec;
   Family family;
   family.name = name;
   family.lanes = V::kLanes;
-  if constexpr (D::kInput == Input::kWords) {
-    family.gemm = MakeGemm<D>(WidenAndMultiply<D>);
-  } else {
-    family.gemm = MakeGemm<D>(Multiply<D>);
-  }
+  family.gemm = gemm;
   family.depthwise = {RunDepthwise<D>, D::kInput, D::kTaps, kDepthwiseBlock<D>};
   if constexpr (!std::is_void_v<WordDot>) {
     family.word_gemm = MakeGemm<WordDot>(Multiply<WordDot>);
@@ -59,6 +54,16 @@ constexpr Family MakeFamily(const char* name) {
   family.row_op = RunRowOp<V>;
   family.attend = AttendBlock<V>;
   return family;
+}
+
+// With gemm.h's product.
+template <class D, class WordDot = void>
+constexpr Family MakeFamily(const char* name) {
+  if constexpr (D::kInput == Input::kWords) {
+    return MakeFamily<D, WordDot>(name, MakeGemm<D>(WidenAndMultiply<D>));
+  } else {
+    return MakeFamily<D, WordDot>(name, MakeGemm<D>(Multiply<D>));
+  }
 }
 
 }  // namespace

@@ -127,6 +127,16 @@ OCTET_INLINE void StoreFirst(void* to, T value, int64_t bytes) {
   StorePart(to, value, bytes);
 }
 
+// As LoadFirst, but with no branch where the instructions have masks.
+template <class T>
+OCTET_INLINE T LoadSome(const void* from, int64_t bytes) {
+#ifdef __AVX512BW__
+  return LoadPart<T>(from, bytes);
+#else
+  return LoadFirst<T>(from, bytes);
+#endif
+}
+
 // Subtracting zero keeps the sign of a float zero, where adding would not.
 template <class T, class Scalar>
 OCTET_INLINE T Splat(Scalar scalar) {

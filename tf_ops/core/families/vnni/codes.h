@@ -7,93 +7,126 @@
 namespace octet {
 namespace {
 
-// The steps after rounding. After a ReLU the packs' saturation is all that is needed.
-template <class I>
-class CodePacker {
- public:
-  using Words = typename I::Words;
-  using Bytes = typename I::Bytes;
-
-  explicit CodePacker(const CodeBlock& b)
-      : shifts_(b.zero_point != 0),
-        clamps_(b.lowest != 0 || b.highest != 255),
-        zero_point_(Splat<Words>(int16_t{b.zero_point})),
-        lowest_(Splat<Bytes>(b.lowest)),
-        highest_(Splat<Bytes>(b.highest)) {}
-
-  __attribute__((always_inline)) Bytes operator()(Words a, Words b) const {
-    if (shifts_) {
-      a = InOrder(I::Add(a, zero_point_));
-      b = InOrder(I::Add(b, zero_point_));
+// The steps after rounding, for pairs of vectors of words. After a ReLU the packs' saturation is
+// all that is needed.
+template <class I, int kCount>
+OCTET_INLINE void PackCodes(const CodeBlock& b, typename I::Words (&words)[2][kCount],
+                            typename I::Bytes (&codes)[kCount]) {
+  if (b.zero_point) {
+    const auto zero_point = Splat<typename I::Words>(int16_t{b.zero_point});
+    OCTET_UNROLL
+    for (int i = 0; i < 2 * kCount; ++i) {
+      words[i % 2][i / 2] = InOrder(I::Add(words[i % 2][i / 2], zero_point));
     }
-    const Bytes codes = I::Pack(a, b);
-    return clamps_ ? InOrder(Min(Max(codes, lowest_), highest_)) : codes;
   }
-
- private:
-  const bool shifts_, clamps_;
-  const Words zero_point_;
-  const Bytes lowest_, highest_;
-};
-
-// Rounds vector `v` of each row of a tile, in place. `channels` of its lanes are in use.
-template <class V, bool kResidual, int kRows, int kVectors>
-OCTET_INLINE void RoundColumn(const CodeBlock& b, int64_t row, int v, int64_t channels,
-                              typename V::Int (&sums)[kRows][kVectors]) {
-  using Float = typename V::Float;
-  const int first = v * V::kLanes;
-  const Float scale = Load<Float>(b.scale + first), bias = Load<Float>(b.bias + first);
   OCTET_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    Float value = __builtin_convertvector(sums[r][v], Float) * scale + bias;
-    if constexpr (kResidual) {
-      typename V::Int codes[V::kParts];
-      const uint8_t* const from = b.residual + (row + r) * b.stride + first;
-      V::Widen(LoadFirst<Unit>(from, Min<int64_t>(channels, V::kLanes)), codes);
-      value += __builtin_convertvector(codes[0] - b.residual_zero_point, Float) *
-               Load<Float>(b.residual_scale + first);
-    }
-    sums[r][v] = Instructions<V::kBytes>::Round(value);
+  for (int i = 0; i < kCount; ++i) codes[i] = I::Pack(words[0][i], words[1][i]);
+  if (b.lowest != 0 || b.highest != 255) {
+    const auto lowest = Splat<typename I::Bytes>(b.lowest);
+    const auto highest = Splat<typename I::Bytes>(b.highest);
+    OCTET_UNROLL
+    for (int i = 0; i < kCount; ++i) codes[i] = InOrder(Min(Max(codes[i], lowest), highest));
   }
 }
 
-// Four vectors pack into one of codes, so a narrow tile packs several rows at once.
+template <class Half, class Bytes>
+OCTET_INLINE Half HalfOf(Bytes bytes, bool upper) {
+  const auto v = BitCast<typename VectorOf<int32_t, sizeof bytes>::type>(bytes);
+  if constexpr (sizeof v == 64) {
+    return BitCast<Half>(upper ? __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15)
+                               : __builtin_shufflevector(v, v, 0, 1, 2, 3, 4, 5, 6, 7));
+  } else if constexpr (sizeof v == 32) {
+    return BitCast<Half>(upper ? __builtin_shufflevector(v, v, 4, 5, 6, 7)
+                               : __builtin_shufflevector(v, v, 0, 1, 2, 3));
+  } else {
+    return BitCast<Half>(upper ? __builtin_shufflevector(v, v, 2, 3)
+                               : __builtin_shufflevector(v, v, 0, 1));
+  }
+}
+
+// Part `index` of a vector, in registers.
+template <int kSize, class Bytes>
+OCTET_INLINE auto Slice(Bytes bytes, int index) {
+  if constexpr (sizeof bytes == kSize) {
+    return bytes;
+  } else {
+    using Half = typename VectorOf<uint8_t, sizeof bytes / 2>::type;
+    constexpr int kInHalf = sizeof(Half) / kSize;
+    return Slice<kSize>(HalfOf<Half>(bytes, index / kInHalf), index % kInHalf);
+  }
+}
+
+// Adds the residual's term to each value of a tile. `last` lanes of its last vectors are in use.
 template <class V, int kRows, int kVectors>
-OCTET_INLINE void FinishTile(const CodeBlock& b, int64_t row,
-                             typename V::Int (&sums)[kRows][kVectors]) {
-  using I = Instructions<V::kBytes>;
-  constexpr int kTogether = 4 / kVectors, kSlots = 4 / kTogether;
-  const int64_t channels = b.channels, stride = b.stride;
-  const auto round = [&](auto residual, int64_t last) __attribute__((always_inline)) {
+OCTET_INLINE void AddResidual(CodeBlock& b, int64_t last,
+                              typename V::Float (&values)[kRows][kVectors]) {
+  using Float = typename V::Float;
+  const uint8_t* const from = b.residual;
+  OCTET_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    const Float scale = Load<Float>(b.residual_scale + v * V::kLanes);
     OCTET_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      RoundColumn<V, residual>(b, row, v, v + 1 < kVectors ? V::kLanes : last, sums);
+    for (int r = 0; r < kRows; ++r) {
+      const uint8_t* const at = from + r * b.stride + v * V::kLanes;
+      typename V::Int codes[V::kParts];
+      V::Widen(v + 1 < kVectors ? LoadFirst<Unit>(at, V::kLanes) : LoadSome<Unit>(at, last), codes);
+      values[r][v] += __builtin_convertvector(codes[0] - b.residual_zero_point, Float) * scale;
+    }
+  }
+  b.residual += kRows * b.stride;
+}
+
+// Moves the block on past the tile. Four vectors pack into one of codes, so a narrow tile packs
+// several rows at once.
+template <class V, int kRows, int kVectors>
+OCTET_INLINE void FinishTile(CodeBlock& b, const typename V::Int (&sums)[kRows][kVectors]) {
+  using I = Instructions<V::kBytes>;
+  using Float = typename V::Float;
+  constexpr int kTogether = 4 / kVectors, kSlots = 4 / kTogether;
+  constexpr int kPacks = DivideUp(kRows, kTogether), kRowBytes = kSlots * V::kLanes;
+  Float values[kRows][kVectors];
+  OCTET_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    const Float scale = Load<Float>(b.scale + v * V::kLanes);
+    const Float bias = Load<Float>(b.bias + v * V::kLanes);
+    OCTET_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      values[r][v] = InOrder(__builtin_convertvector(sums[r][v], Float) * scale + bias);
+    }
+  }
+  if (b.residual) AddResidual<V>(b, b.channels - (kVectors - 1) * V::kLanes, values);
+
+  typename I::Words words[2][kPacks];
+  OCTET_UNROLL
+  for (int i = 0; i < 2 * kPacks; ++i) {
+    const auto slot = [&](int s) __attribute__((always_inline)) {
+      return I::Round(values[Min(s / kSlots, kRows - 1)][Min(s % kSlots, kVectors - 1)]);
+    };
+    words[i % 2][i / 2] = I::Pack(slot(2 * i), slot(2 * i + 1));
+  }
+  typename I::Bytes codes[kPacks];
+  PackCodes<I>(b, words, codes);
+  OCTET_UNROLL
+  for (int i = 0; i < kPacks; ++i) codes[i] = Reorder(codes[i]);
+
+  const int64_t channels = b.channels, stride = b.stride;
+  uint8_t* const out = b.out;
+  b.out += kRows * stride;
+  if (kTogether > 1 && stride == kRowBytes && channels == kRowBytes) {
+    OCTET_UNROLL
+    for (int i = 0; i < kPacks; ++i) {
+      StoreFirst(out + i * V::kBytes, codes[i], (kRows - i * kTogether) * kRowBytes);
+    }
+    return;
+  }
+  const auto store = [&](auto put) __attribute__((always_inline)) {
+    OCTET_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      put(out + r * stride, Slice<kRowBytes>(codes[r / kTogether], r % kTogether));
     }
   };
-  if (!b.residual) {
-    round(std::false_type(), 0);
-  } else {
-    round(std::true_type(), channels - (kVectors - 1) * V::kLanes);
-  }
-
-  const CodePacker<I> pack(b);
-  uint8_t* const out = b.out + row * stride;
-  OCTET_UNROLL
-  for (int first = 0; first < kRows; first += kTogether) {
-    const auto slot = [&](int i) __attribute__((always_inline)) {
-      return sums[Min(first + i / kSlots, kRows - 1)][Min(i % kSlots, kVectors - 1)];
-    };
-    using Row = typename VectorOf<uint8_t, Max(kSlots * V::kLanes, kUnit)>::type;
-    const auto codes = Reorder(pack(I::Pack(slot(0), slot(1)), I::Pack(slot(2), slot(3))));
-    OCTET_UNROLL
-    for (int r = 0; r < kTogether; ++r) {
-      if (first + r >= kRows) break;
-      Row part = {};
-      memcpy(&part, reinterpret_cast<const uint8_t*>(&codes) + r * kSlots * V::kLanes,
-             kSlots * V::kLanes);
-      StoreFirst(out + (first + r) * stride, part, channels);
-    }
-  }
+  if (channels == kRowBytes) return store([](uint8_t* to, auto part) { Store(to, part); });
+  store([&](uint8_t* to, auto part) { StorePart(to, part, channels); });
 }
 
 }  // namespace

@@ -95,7 +95,6 @@ OCTET_INLINE void Sum(const Args& a, const Row& row, int v, typename I::Int (&su
 template <class I, int kWidth, int kStride>
 __attribute__((noinline)) void WriteCodes(const Args& a, Row row, uint8_t* out) {
   using Float = typename I::Float;
-  const CodePacker<I> pack(a.codes);
   const int64_t stride = a.codes.stride;
   for (; row.pixels > 0; row.pixels -= kPixels, row.staged += kPixels * kStride * 4 * I::kBytes) {
     typename I::Int sums[2][kPixels];
@@ -111,9 +110,11 @@ __attribute__((noinline)) void WriteCodes(const Args& a, Row row, uint8_t* out) 
         if (v % 2) halves[v / 2][p] = I::Pack(sums[0][p], sums[1][p]);
       }
     }
+    typename I::Bytes codes[kPixels];
+    PackCodes<I>(a.codes, halves, codes);
     OCTET_UNROLL
     for (int p = 0; p < kPixels; ++p) {
-      if (p < row.pixels) Store(out + p * stride, pack(halves[0][p], halves[1][p]));
+      if (p < row.pixels) Store(out + p * stride, codes[p]);
     }
     out += Min<int64_t>(kPixels, row.pixels) * stride;
   }

@@ -2,6 +2,7 @@
 #ifndef TF_OPS_CORE_FAMILIES_VNNI_MAKE_VNNI_H_
 #define TF_OPS_CORE_FAMILIES_VNNI_MAKE_VNNI_H_
 
+#include "tf_ops/core/families/vnni/gemm.h"
 #include "tf_ops/core/families/vnni/interleaved_tiles.h"
 #include "tf_ops/core/simd/make_family.h"
 
@@ -19,11 +20,6 @@ struct ByteDot : Tile {
   OCTET_INLINE Int Dot(Int sum, Int x, Int w) {
     return Instructions<V::kBytes>::DotBytes(sum, x, w);
   }
-
-  template <int kHeight, int kWidth>
-  OCTET_INLINE void Finish(const CodeBlock& codes, int64_t row, Int (&sums)[kHeight][kWidth]) {
-    FinishTile<V>(codes, row, sums);
-  }
 };
 
 template <class Tile>
@@ -40,7 +36,9 @@ struct WordDot : Tile {
 
 template <class Tile>
 constexpr Family MakeVnni(const char* name) {
-  Family family = MakeFamily<ByteDot<Tile>, WordDot<Tile>>(name);
+  Gemm gemm = MakeGemm<ByteDot<Tile>>(MultiplyBytes<ByteDot<Tile>>);
+  gemm.is_full = true;
+  Family family = MakeFamily<ByteDot<Tile>, WordDot<Tile>>(name, gemm);
   family.depthwise.cycles_per_dot = 5;
   family.methods = {.rows = interleaved::Methods<Tile::Vec::kBytes>::kRows, .count = 2};
   return family;

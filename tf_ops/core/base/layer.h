@@ -33,11 +33,15 @@ class Layer {
   // tile is written all the same.
   virtual bool Compute(int64_t tile, const Operands& operands, Scratch& scratch) const = 0;
 
-  // Computes every tile in the same way.
-  bool ComputeAll(const Operands& operands, uint8_t* scratch) const;
+  // The weights that a tile reads first, if it would wait for them. A model's weights do not stay
+  // in a core's caches from one call to the next, so the tile before asks for them.
+  virtual Ahead FirstWeights(int64_t /*tile*/) const { return {}; }
+
+  // Computes every tile in the same way. `next` is what the thread will read after them.
+  bool ComputeAll(const Operands& operands, uint8_t* scratch, Ahead next = {}) const;
 
   // Shares the tiles among the pool's threads. Throws std::bad_alloc.
-  bool Run(const Pool& pool, const Operands& operands) const;
+  bool Run(const Pool& pool, const Operands& operands, const Layer* next = nullptr) const;
 
  protected:
   int64_t tiles_ = 0, scratch_bytes_ = 0;

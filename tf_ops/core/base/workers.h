@@ -22,11 +22,18 @@ class Pool {
   virtual void Schedule(std::function<void()> work) const = 0;
 };
 
+// Memory that is worth prefetching. It may be empty.
+struct Ahead {
+  const uint8_t* data = nullptr;
+  int64_t bytes = 0;
+};
+
 // One thread's memory during one ParallelFor. `data` is aligned to 64 bytes. A task may note in
 // `holds` what it left there, so that the thread's next task need not prepare it again.
 struct Scratch {
   uint8_t* data = nullptr;
   int64_t holds = -1;
+  Ahead ahead = {};  // weights of the next layer, for this task to prefetch
 };
 
 using Task = std::function<void(int64_t index, Scratch& scratch)>;

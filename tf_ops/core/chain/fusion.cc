@@ -52,10 +52,15 @@ class FusedLayer : public Layer {
       Operands band;
       for (size_t i = 0; i < instruction.in.size(); ++i) band.in[i] = address(instruction.in[i]);
       band.out = address(instruction.out);
-      valid &= instruction.layer->ComputeAll(band, scratch.data + buffer_at_.back());
+      // The strip before has brought in the weights of a warm one.
+      const Ahead next =
+          instruction.next.bytes ? (warm && tile ? Ahead{} : instruction.next) : scratch.ahead;
+      valid &= instruction.layer->ComputeAll(band, scratch.data + buffer_at_.back(), next);
     }
     return valid;
   }
+
+  Ahead FirstWeights(int64_t) const override { return first_weights_; }
 
  private:
   // Bases are the inputs, then the output, then a buffer for each step but the last.
@@ -73,6 +78,7 @@ class FusedLayer : public Layer {
     std::vector<Place> in;
     Place out;
     int64_t bytes;
+    Ahead next = {};  // the first weights of the later bands
   };
 
   struct Strip {
@@ -81,7 +87,18 @@ class FusedLayer : public Layer {
 
   class Builder;
 
+  // Returns the first weights of all.
+  static Ahead LinkWeights(std::vector<Instruction>* program) {
+    Ahead next;
+    for (auto i = program->rbegin(); i != program->rend(); ++i) {
+      i->next = next;
+      if (i->layer && i->layer->FirstWeights(0).bytes) next = i->layer->FirstWeights(0);
+    }
+    return next;
+  }
+
   std::vector<Strip> strips_;  // of one sample
+  Ahead first_weights_;
   int64_t sample_bytes_[kBuffers] = {};
   std::vector<int64_t> buffer_at_;  // in the scratch; the last is where the bands' own starts
   // By step, rows in, rows out and padding. Most strips are alike.
@@ -222,6 +239,10 @@ FusedLayer::FusedLayer(const Chain& chain, const Segment& segment, const Family&
     builder.AddStrip({row, std::min(row + segment.strip_rows, out.rows)});
   }
   builder.PlaceBuffers();
+  for (Strip& strip : strips_) {
+    LinkWeights(&strip.warm);
+    first_weights_ = LinkWeights(&strip.cold);
+  }
   tiles_ = out.batch * strips_.size();
 }
 

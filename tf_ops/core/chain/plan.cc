@@ -45,10 +45,11 @@ void Plan::Build(const Chain& chain, const std::vector<Segment>& segments, const
 }
 
 bool Plan::Run(const Pool& pool, void* const* external, uint8_t* arena) const {
-  for (const Stage& stage : stages_) {
-    if (!stage.layer->Run(pool, Locate(*layout_, stage.inputs, stage.output, external, arena))) {
-      return false;
-    }
+  for (size_t s = 0; s < stages_.size(); ++s) {
+    const Stage& stage = stages_[s];
+    const Operands operands = Locate(*layout_, stage.inputs, stage.output, external, arena);
+    const Layer* const next = s + 1 < stages_.size() ? stages_[s + 1].layer.get() : nullptr;
+    if (!stage.layer->Run(pool, operands, next)) return false;
   }
   return true;
 }

@@ -26,7 +26,8 @@ double Traffic(double bytes, int threads) {
   return bytes * (threads == 1 && bytes <= CacheBytes() ? kOwnCache : kFartherAway);
 }
 
-// The time until all threads have done `tiles` tiles of `cycles` in all, and have met.
+// The time until all threads have done `tiles` tiles of `cycles` in all, and have met. The last
+// tile may be part of one.
 double Elapsed(double cycles, double tiles, int threads) {
   constexpr double kMeeting = 3000, kStraggling = 0.05;  // of a tile
   if (threads == 1) return cycles;
@@ -80,7 +81,8 @@ class Pricer {
       if (buffers > kMostBufferBytes) return;
       const double per_weight = buffers + weights > CacheBytes() ? kFarWeights : kNearWeights;
       const double total = cycles + tiles * (Traffic(buffers, 1) + weights * per_weight);
-      visit(s, Elapsed(total, tiles, threads_) + (threads_ > 1 ? cold_start : 0));
+      visit(s, Elapsed(total, 1.0 * out.batch * out.rows / strip_rows, threads_) +
+                   (threads_ > 1 ? cold_start : 0));
     }
   }
 

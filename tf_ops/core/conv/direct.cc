@@ -44,6 +44,12 @@ TileShape CutTiles(const Gemm& gemm, const Panels& panels, int64_t pixels, int64
 // What the layers on codes and on floats share. Their scratch holds the sums, the patches with
 // room for the gather's overrun, and then what the product asks for.
 class TiledProduct : public Layer {
+ public:
+  Ahead FirstWeights(int64_t tile) const override {
+    const Part part = PartOf(tile);
+    return product_->Panel(part.group, part.first);
+  }
+
  protected:
   // One tile's outputs.
   struct Part {
@@ -96,18 +102,19 @@ class TiledProduct : public Layer {
   }
 
   // Without `codes`, the sums of `a`'s rows go to the start of the scratch.
-  void Multiply(const Part& part, const uint8_t* a, int64_t stride, uint8_t* scratch,
+  void Multiply(const Part& part, const uint8_t* a, int64_t stride, const Scratch& scratch,
                 const CodeBlock* codes = nullptr) const {
     product_->Multiply({.a = a,
                         .stride = stride,
                         .rows = part.rows,
-                        .extra = scratch + extra_at_,
+                        .extra = scratch.data + extra_at_,
                         .group = part.group,
                         .first = part.first,
                         .channels = part.channels,
                         .start = starts_.data<int32_t>() + part.channel,
-                        .sums = reinterpret_cast<int32_t*>(scratch),
-                        .codes = codes});
+                        .sums = reinterpret_cast<int32_t*>(scratch.data),
+                        .codes = codes,
+                        .ahead = scratch.ahead});
   }
 
   // The block that will finish those sums.
@@ -158,12 +165,12 @@ class DirectLayer : public TiledProduct {
     if (codes_) {
       const CodeBlock codes =
           codes_->At(operands, part.pixel, part.channel, part.channels, part.channel);
-      Multiply(part, a, stride, scratch.data, &codes);
+      Multiply(part, a, stride, scratch, &codes);
       return true;
     }
     const Destination to = epilogue_.To(operands);
     const Block block = Expect(part, to, scratch.data);
-    Multiply(part, a, stride, scratch.data);
+    Multiply(part, a, stride, scratch);
     to.finish(*to.epilogue, block);
     return true;
   }
@@ -222,7 +229,7 @@ class DynamicLayer : public TiledProduct {
     }
     const Destination to = epilogue_.To(operands);
     const Block block = Expect(part, to, scratch.data);
-    Multiply(part, rows.data, rows.stride, scratch.data);
+    Multiply(part, rows.data, rows.stride, scratch);
     filter_.family().scale_rows({.sums = reinterpret_cast<int32_t*>(scratch.data),
                                  .stride = kChunk,
                                  .rows = part.rows,

@@ -119,7 +119,8 @@ class IndirectLayer : public Layer {
                        .channels = std::min(kChunk, outputs_ - channel),
                        .start = &starts_[channel],
                        .sums = reinterpret_cast<int32_t*>(scratch.data),
-                       .patches = &patches};
+                       .patches = &patches,
+                       .ahead = scratch.ahead};
     if (codes_) {
       const CodeBlock codes = codes_->At(operands, pixel, channel, args.channels, channel);
       args.codes = &codes;
@@ -133,6 +134,10 @@ class IndirectLayer : public Layer {
     product_->Multiply(args);
     to.finish(*to.epilogue, block);
     return true;
+  }
+
+  Ahead FirstWeights(int64_t tile) const override {
+    return product_->Panel(0, tile % chunks_ * kChunk);
   }
 
  private:

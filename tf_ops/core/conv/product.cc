@@ -71,7 +71,9 @@ void Product::Multiply(const Args& args) const {
   const uint8_t* const weights = panel(args.group, args.first);
   for (int64_t n = 0; n < args.channels; n += panels_.width()) {
     const uint8_t* const current = weights + n * panels_.depth();
-    const uint8_t* const next = current + panels_.size(args.first + n);
+    Ahead next{current + panels_.size(args.first + n), panels_.size(0)};
+    if (next.data == packed_.data() + packed_.size()) next.data = packed_.data();
+    if (args.ahead.bytes && n + panels_.width() >= args.channels) next = args.ahead;
     const CodeBlock codes = args.codes ? Columns(*args.codes, n, panels_.width()) : CodeBlock{};
     gemm_.multiply({.a = args.a,
                     .a_stride = args.stride,
@@ -82,8 +84,8 @@ void Product::Multiply(const Args& args) const {
                     .start = args.start + n,
                     .sums = args.sums + n,
                     .sums_stride = kChunk,
-                    .next = next == packed_.data() + packed_.size() ? packed_.data() : next,
-                    .next_bytes = panels_.size(0),
+                    .next = next.data,
+                    .next_bytes = next.bytes,
                     .scratch = args.extra,
                     .codes = args.codes ? &codes : nullptr,
                     .patches = args.patches});

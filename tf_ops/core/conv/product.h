@@ -3,6 +3,7 @@
 #define TF_OPS_CORE_CONV_PRODUCT_H_
 
 #include "tf_ops/core/base/huge_buffer.h"
+#include "tf_ops/core/base/workers.h"
 #include "tf_ops/core/conv/weights.h"
 
 namespace octet {
@@ -29,6 +30,7 @@ class Product {
     int32_t* sums;                     // [row][kChunk]
     const CodeBlock* codes = nullptr;  // see GemmArgs for these two
     const Patches* patches = nullptr;
+    Ahead ahead = {};  // what to prefetch at the end, if not the following panel
   };
 
   // A patch is `runs` equal runs of taps, each padded to whole steps.
@@ -41,6 +43,11 @@ class Product {
   const Panels& panels() const { return panels_; }
   int64_t groups() const { return groups_; }
   int64_t inputs() const { return inputs_; }  // channels, of a matrix
+
+  // The panel with this first channel.
+  Ahead Panel(int64_t group, int64_t first) const {
+    return {panel(group, first), panels_.size(first)};
+  }
 
   virtual int64_t RowBytes() const { return panels_.depth() * SizeOf(gemm_.input); }
   virtual int64_t ExtraBytes(int64_t rows) const;
@@ -56,7 +63,6 @@ class Product {
   virtual void Multiply(const Args& args) const;
 
  protected:
-  // The panel with this first channel.
   uint8_t* panel(int64_t group, int64_t first) const {
     return packed_.data() + group * panels_.size() + first * panels_.depth();
   }

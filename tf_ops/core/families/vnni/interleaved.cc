@@ -123,6 +123,7 @@ class InterleavedLayer : public Layer {
                    .weights = packed_->bytes.data() + block.lane * packed_->lane_bytes,
                    .start = starts_.data<int32_t>() + block.lane,
                    .staged = scratch.data,
+                   .ahead = &scratch.ahead,
                    .codes = codes_ ? codes_->At(operands, first_pixel, block.channel, block.bytes,
                                                 block.lane)
                                    : CodeBlock{},

@@ -28,6 +28,7 @@ struct Args {
   const uint8_t* weights;  // vectors [shift][group][4][kernel column]
   const int32_t* start;
   uint8_t* staged;  // vectors [group][column][4]
+  Ahead* ahead;     // Staging prefetches from its front.
 
   // Either the kernel writes the image's codes...
   CodeBlock codes;

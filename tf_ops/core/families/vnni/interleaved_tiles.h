@@ -35,6 +35,9 @@ __attribute__((noinline)) void Stage(const Args& a, int64_t top, int64_t rows, i
       for (int v = 0; v < 4; ++v) Store(to + v * I::kBytes, InOrder(padding));
     }
   };
+  const int64_t fetched = Min(a.ahead->bytes, inner * 2 * kCacheLine);
+  for (int64_t at = 0; at < fetched; at += kCacheLine) __builtin_prefetch(a.ahead->data + at, 0, 2);
+  *a.ahead = {a.ahead->data + fetched, a.ahead->bytes - fetched};
   pad(before);
   for (int64_t x = 0; x < inner; ++x, to += 4 * I::kBytes) {
     Bytes codes[4];

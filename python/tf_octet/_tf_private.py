@@ -11,6 +11,7 @@ from tensorflow.python.eager import context, execute, record
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+from tensorflow.python.pywrap_tfe import TFE_FromDlpackCapsule
 from tensorflow.python.trackable.resource import CapturableResource
 
 
@@ -62,6 +63,7 @@ class FlatFunction:
 
     def __init__(self, function: Any) -> None:
         self.function = function
+        context.ensure_initialized()
         self._name = function.name
         self._results = len(function.outputs)
         self._single = isinstance(function.structured_outputs, tf.Tensor | tf.TensorSpec)
@@ -71,21 +73,28 @@ class FlatFunction:
         self._plain = self._results > 0 and not handles and tensors
         self._captures = function.captured_inputs if self._plain else []
 
-    def runs_at_once(self) -> bool:
-        """Whether a call made now would be finished when it returns, with nothing recording it."""
-        runtime = context.context()
-        return self._is_plain(runtime) and not runtime.is_async()
-
-    def _is_plain(self, runtime: Any) -> bool:
-        return self._plain and runtime.executing_eagerly() and not is_recording()
+    def is_plain(self) -> bool:
+        """Whether a call made now would be eager, with nothing recording it."""
+        return self._plain and context.executing_eagerly() and not record.could_possibly_record()
 
     def __call__(self, inputs: list[tf.Tensor]) -> Any:
+        if self.is_plain():
+            return self._pack(self._execute(inputs))
+        return self.function._call_flat(inputs, list(map(_local, self.function.captured_inputs)))
+
+    def on_array(self, array: Any, lend: bool) -> Any:
+        """A plain call on one NumPy array. With `lend`, the array is read where it lies."""
         runtime = context.context()
-        if not self._is_plain(runtime):
-            return self.function._call_flat(
-                inputs, list(map(_local, self.function.captured_inputs))
-            )
-        outputs = runtime.call_function(self._name, inputs + self._captures, self._results)
+        if not lend:
+            return self._pack(self._execute([EagerTensor(array, runtime.device_name)]))
+        outputs = self._execute([TFE_FromDlpackCapsule(array.__dlpack__(), runtime._handle)])
+        outputs[0]._rank()  # In asynchronous mode, this waits until the array has been read.
+        return self._pack(outputs)
+
+    def _execute(self, inputs: list[tf.Tensor]) -> Any:
+        return context.context().call_function(self._name, inputs + self._captures, self._results)
+
+    def _pack(self, outputs: Any) -> Any:
         return outputs[0] if self._single else self.function.function_type.pack_output(outputs)
 
 
@@ -108,15 +117,6 @@ def plain_variable(value: Any, **options: Any) -> tf.Variable:
     A multi-worker strategy would give every worker the chief's value, to go with its own scales.
     """
     return ResourceVariable(value, trainable=False, **options)
-
-
-def eager_tensor(array: Any) -> tf.Tensor | None:
-    """Returns `tf.constant(array)` by the shortest way, or None while a graph is traced."""
-    runtime = context.context()
-    if not runtime.executing_eagerly():
-        return None
-    runtime.ensure_initialized()
-    return EagerTensor(array, runtime.device_name)
 
 
 def owners(captures: Sequence[tf.Tensor]) -> dict[int, Any]:

@@ -30,14 +30,13 @@ def misaligned(array):
 @pytest.fixture
 def lent(monkeypatch):
     """Whether each array that was offered could be lent."""
-    calls, borrow = [], borrowing.borrow
+    calls, suits = [], borrowing.suits
 
     def spy(array):
-        tensor = borrow(array)
-        calls.append(tensor is not None)
-        return tensor
+        calls.append(suits(array))
+        return calls[-1]
 
-    monkeypatch.setattr(borrowing, "borrow", spy)
+    monkeypatch.setattr(borrowing, "suits", spy)
     return calls
 
 
@@ -59,6 +58,19 @@ def test_arrays_of_any_layout_give_the_tensors_result(lent, tmp_path):
     np.testing.assert_array_equal(first, q(read_only))
     np.testing.assert_array_equal(q(x), q(tf.constant(x)))
     assert sys.getrefcount(x) <= references + 1  # A pool thread may be about to let go.
+
+
+def test_an_asynchronous_call_has_read_its_array_when_it_returns(lent):
+    model = chain(SHAPE, layers.Conv2D(8, 3, activation="relu"), layers.Conv2D(4, 3))
+    q = octet.quantize(model, noise(2, *SHAPE), fast=True)
+    x = noise(2, *SHAPE, seed=1)
+    expected = q(tf.constant(x))
+    with tf.experimental.async_scope():
+        tf.linalg.expm(tf.eye(512))  # The call has to queue behind this.
+        result = q(x)
+        x[...] = 0
+    np.testing.assert_array_equal(result, expected)
+    assert lent == [True]
 
 
 @pytest.mark.parametrize("other", [tf.identity, tf.sin])

@@ -62,21 +62,25 @@ class Interface:
         return [_keyed(specs, name) for name, specs in self.parameters.items()]
 
     @functools.cached_property
-    def _array_form(self) -> tuple[Any, list[int | None]] | None:
+    def _array_form(self) -> tuple[Any, tuple[int | None, ...]] | None:
         """The NumPy dtype and the sizes of the input, if there is just one and it is numeric."""
         spec = self.specs[0] if len(self.specs) == 1 else None
         if not isinstance(spec, tf.TensorSpec) or not spec.dtype.is_numeric or not spec.shape.rank:
             return None
-        return np.dtype(spec.dtype.as_numpy_dtype), spec.shape.as_list()
+        return np.dtype(spec.dtype.as_numpy_dtype), tuple(spec.shape.as_list())
 
     def fits_as_it_is(self, value: Any) -> bool:
         """Whether `value` is a NumPy array that needs no conversion to be the only input."""
         if type(value) is not np.ndarray or self._array_form is None:
             return False
         dtype, sizes = self._array_form
-        pairs = zip(sizes, value.shape, strict=False)
-        same_kind = value.dtype == dtype and value.ndim == len(sizes)
-        return same_kind and all(size in (None, actual) for size, actual in pairs)
+        shape = value.shape
+        if value.dtype != dtype or len(shape) != len(sizes):
+            return False
+        # Usually only the batch is free, and one comparison of tuples settles the rest.
+        if sizes[0] is None and shape[1:] == sizes[1:]:
+            return True
+        return all(size in (None, actual) for size, actual in zip(sizes, shape, strict=True))
 
     def pack_inputs(self, flat: Sequence[Any]) -> list[Any]:
         return list(tf.nest.pack_sequence_as(self.specs, list(flat), expand_composites=True))

@@ -34,9 +34,6 @@ def _only_model_ops_read(tensor: tf.Tensor) -> bool:
     return bool(uses) and not returned and all(harmless(*use) for use in uses)
 
 
-def borrow(array: Any) -> tf.Tensor | None:
-    """A tensor on the array's own memory, or None if it has to be copied."""
+def suits(array: Any) -> bool:
     # DLPack without a version cannot mark an array as read-only, so NumPy refuses those.
-    if array.nbytes < _MIN_BYTES or not array.flags.carray:
-        return None
-    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+    return bool(array.nbytes >= _MIN_BYTES and array.flags.carray)

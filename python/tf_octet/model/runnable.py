@@ -85,20 +85,11 @@ class Runnable(tf.Module):
         parts = self._parts
         if kwargs and "training" not in parts.interface.parameters:
             kwargs.pop("training", None)
-        if len(args) == 1 and not kwargs and parts.interface.fits_as_it_is(args[0]):
-            # The common, quick case.
-            lent = (
-                borrowing.borrow(args[0]) if parts.borrows and parts.call.runs_at_once() else None
-            )
-            tensor = _tf_private.eager_tensor(args[0]) if lent is None else lent
-            if tensor is not None:
-                return parts.call([tensor])
+        is_plain = parts.call.is_plain()
+        if is_plain and len(args) == 1 and not kwargs and parts.interface.fits_as_it_is(args[0]):
+            return parts.call.on_array(args[0], parts.borrows and borrowing.suits(args[0]))
         inputs = parts.interface.bind(args, kwargs)
-        return (
-            parts.call(inputs)
-            if parts.call.runs_at_once()
-            else gradient.refusing(parts.call, inputs)
-        )
+        return parts.call(inputs) if is_plain else gradient.refusing(parts.call, inputs)
 
     def check(self, data: Any, *, max_samples: int = 1000) -> dict[str, float]:
         """Gives each tensor's share of clipped values on `data`, from 0 to 1.

@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[1]
 CONFIG = runpy.run_path(str(ROOT / "tf_ops/build_config.bzl"))
 CXX = shlex.split(os.environ.get("CXX", "g++"))
 PATHS = ["direct", "depthwise", "max pool", "average pool", "add", "multiply", "quantize", "lookup"]
-PATHS += ["dynamic direct", "layer norm", "attention", "trial", "planned chain", "fused chain"]
+PATHS += ["attention", "quantized attention"]
+PATHS += ["dynamic direct", "layer norm", "trial", "planned chain", "fused chain"]
 
 
 def require(present, what):

@@ -88,6 +88,7 @@ def others(q, x):
     for bias in (None, mask, 2.0):
         yield OPS.attention(tokens, tokens[:1], tokens, bias=bias, **sizes)
     yield OPS.attention(tokens, tokens[:, :0], tokens[:, :0], **sizes)
+    yield OPS.attention(tokens, tokens[:, :0], tokens[:, :0], quantized=True, **sizes)
 
 
 def op_def(name):

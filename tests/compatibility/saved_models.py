@@ -197,6 +197,15 @@ def _(path):
     return save_function(function, noise(1, 5, 6, 4), path)
 
 
+@recipe("quantized_attention.zip")
+def _(path):
+    def function(x):
+        options = {"heads": 2, "key_size": 3, "value_size": 3, "quantized": True}
+        return [octet.Ops.create().int8.attention(x[:, :5], x, x, **options).output]
+
+    return save_function(function, noise(1, 70, 6), path)
+
+
 @recipe("stock_ops.zip")
 def _(path):
     def function(x):

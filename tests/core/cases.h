@@ -290,13 +290,15 @@ struct ResizeCase : Case {
 };
 
 struct AttentionCase : Case {
-  explicit AttentionCase(uint32_t seed) : Case(seed) {
+  explicit AttentionCase(uint32_t seed, bool quantized = false) : Case(seed) {
+    a.quantized = quantized;
     const auto length = [&] { return Chance(70) ? Int(1, 20) : OneOf({24, 48, 64}) + Int(-1, 1); };
     const auto size = [&] { return Chance(60) ? Int(1, 20) : OneOf({32, 48, 64, 65}); };
     a.batch = Int(1, 2);
     a.heads = Int(1, 3);
     a.queries = length();
     a.keys = Chance(2) ? 0 : length();
+    if (quantized && Chance(30)) a.keys += kKeyBlock * Int(1, 2);
     a.query = MakeTokens(a.queries, size());
     a.key = MakeTokens(a.keys, a.query.size);
     a.value = MakeTokens(a.keys, size());
@@ -331,8 +333,15 @@ struct AttentionCase : Case {
   Tokens MakeTokens(int64_t count, int64_t size) {
     const int64_t start = count ? OneOf({0, 0, 1, 32}) : 0, stride = start + a.heads * size;
     const int64_t batch = Chance(10) ? 1 : a.batch;
-    return {Floats(batch * count * stride, -2, 2) + start, size, batch > 1 ? count * stride : 0,
-            stride};
+    const int64_t floats = batch * count * stride;
+    float* const data = Floats(floats, -2, 2);
+    if (a.quantized && floats && Chance(20)) {
+      const float odd[] = {0, 1e-30f, 1e30f, 50, INFINITY, NAN};
+      const float factor = odd[Int(0, 5)];
+      const int64_t first = Int(0, floats - 1), end = std::min(floats, first + OneOf({1, 200}));
+      for (int64_t i = first; i < end; ++i) data[i] *= factor;
+    }
+    return {data + start, size, batch > 1 ? count * stride : 0, stride};
   }
 };
 

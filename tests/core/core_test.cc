@@ -235,6 +235,8 @@ void CheckFloatOps(uint32_t seed) {
   Check("layer norm", seed, Type::kFloat, n.count(), n.norm, {{n.x}});
   const AttentionCase c(seed);
   Check("attention", seed, Type::kFloat, c.count(), AttentionOp{c.a}, OperandsOf(c));
+  const AttentionCase q(seed, /*quantized=*/true);
+  Check("quantized attention", seed, Type::kFloat, q.count(), AttentionOp{q.a}, OperandsOf(q));
 }
 
 // Any legal segments and strips, whatever they would cost.
@@ -350,6 +352,7 @@ void CheckSelfCheck() {
       {"lookup", [](Family& f) { f.row_op = RowOpsBut<LookupOp>; }},
       {"quantize", [](Family& f) { f.has_nan = [](auto, auto*) { return true; }; }},
       {"layer norm", [](Family& f) { f.row_op = RowOpsBut<Normalization>; }},
+      {"quantized attention", [](Family& f) { f.attend_codes = [](const AttentionArgs&) {}; }},
       {"attention", [](Family& f) { f.attend = [](const AttentionArgs&) {}; }}};
   for (const auto& [kernel, spoil] : faults) {
     Family broken = kPortable;

@@ -156,7 +156,9 @@ void CheckNorm(uint32_t seed, Comparison& compare) {
   compare.Normalize(c.norm, c.x);
 }
 
-void CheckAttention(uint32_t seed, Comparison& compare) { compare.Attend(AttentionCase(seed).a); }
+void CheckAttention(uint32_t seed, Comparison& compare) {
+  for (const bool quantized : {false, true}) compare.Attend(AttentionCase(seed, quantized).a);
+}
 
 // Sizes either side of one tile and of several, no keys, and an encoder's layer.
 void CheckAttentionEdge(uint32_t seed, Comparison& compare) {

@@ -16,7 +16,7 @@ METHODS = ["convolution", "dp4a", "mma 64x64", "mma 128x64", "mma 128x128"]
 KERNELS = [
     *METHODS,
     *(f"dynamic {method}" for method in METHODS),
-    *("depthwise", "layer norm", "attention", "group norm", "resize"),
+    *("depthwise", "layer norm", "attention", "quantized attention", "group norm", "resize"),
     *("max pool", "average pool", "add", "multiply", "quantize", "dequantize", "lookup"),
     *("relu x", "affine int8", "affine float64", "permute", "refusal"),
 ]
@@ -99,8 +99,8 @@ def test_no_later_compiler_may_fuse_or_approximate(dump):
     assert {"mul.rn.f32", "add.rn.f32", "div.rn.f32", "sqrt.rn.f32"} <= found
     exact = r"(add|sub|mul|fma|div|rcp|sqrt)\.rn\.f\d\d"
     assert [x for x in found if not re.fullmatch(exact, x)] == []
-    [fusing] = [code for code in re.split(r"\.(?:entry|func) ", ptx) if "fma.rn" in code]
-    assert "AttentionKernel" in fusing.splitlines()[0]
+    fusing = [code for code in re.split(r"\.(?:entry|func) ", ptx) if "fma.rn" in code]
+    assert ["AttentionKernel" in code.splitlines()[0] for code in fusing] == [True, True]
     assert ".ftz" not in ptx
 
 

@@ -283,6 +283,7 @@ def _(d, op):
     }
     bias = d.array(tf.float32, d.broadcastable([batch, heads, queries, keys]))
     attrs = {"heads": heads, "key_size": key_size, "value_size": value_size, "starts": starts}
+    attrs["quantized"] = d.choice([False, True])
     terms = [bias] * d.randint(0, 2)
     return {**inputs, "bias": terms, "gated": len(terms) == 2, **attrs}
 

@@ -177,6 +177,41 @@ def test_attention(batches, keys, key_size, value_size, bias_shape):
     np.testing.assert_allclose(expected, join_heads(p @ v / p.sum(-1, keepdims=True)), atol=2e-5)
 
 
+def coded(x, largest):
+    peak = np.maximum(np.abs(x).max(-1, keepdims=True), F(2**-60))
+    return np.rint(x * (largest / peak)), peak * (1 / F(largest))
+
+
+@pytest.mark.parametrize(("keys", "size"), [(1, 4), (64, 64), (150, 7)])
+def test_quantized_attention(keys, size):
+    rng = np.random.default_rng(keys)
+    inputs = [floats(rng, 2, count, 2 * size) for count in (5, keys, keys)]
+    (q, q_step), (k, k_step), (v, v_step) = (coded(split_heads(x, 2, size), 127) for x in inputs)
+    scores = q @ k.swapaxes(2, 3) * k_step.swapaxes(2, 3) * (q_step * F(0.2))
+    p, sums = softmax_weights(scores - scores.max(-1, keepdims=True)), F(0)
+    for block in (slice(first, first + 64) for first in range(0, keys, 64)):
+        codes, step = coded(p[..., block] * v_step.swapaxes(2, 3)[..., block], 255)
+        sums = sums + codes @ v[..., block, :] * step
+    expected = join_heads(sums * (1 / p.cumsum(-1)[..., -1:]))
+    options = dict(key_size=size, value_size=size, scale=0.2)
+    check(lambda *x: attention(*x, quantized=True, **options), expected, *inputs)
+    np.testing.assert_allclose(expected, attention(*inputs, **options), atol=0.04)
+
+
+def test_masked_keys_at_the_end_leave_quantized_attention_as_it_is():
+    x = floats(np.random.default_rng(0), 1, 140, 8)
+    x[:, 70:] *= 1000
+    mask = np.where(np.arange(140) < 70, F(0), -np.inf)
+    alone = attention(*[x[:, :70]] * 3, quantized=True)
+    assert_same(attention(x, x, x, mask, quantized=True)[:, :70], alone)
+
+
+def test_quantized_attention_refuses_keys_whose_sums_could_round():
+    x = np.ones((1, 1, 1025), F)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="key_size is at most 1024"):
+        attention(x, x, x, heads=1, key_size=1025, quantized=True)
+
+
 @pytest.mark.parametrize(
     ("function", "shapes", "expected"),
     [

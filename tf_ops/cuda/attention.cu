@@ -1,8 +1,12 @@
 // Attention, a tile of keys at a time. The contract subtracts a query's largest score from all of
 // them, which rules out a running softmax. So one pass finds that score, and a second computes the
 // scores again and mixes the values. Each sum stays in one thread, and so keeps its order.
+//
+// Quantized attention multiplies its codes as floats. Its sums stay under 2^24, so they are exact.
 #include <cfloat>
+#include <cstddef>
 
+#include "tf_ops/core/base/row_math.h"
 #include "tf_ops/cuda/epilogue.cuh"
 
 namespace octet::cuda {
@@ -13,6 +17,8 @@ namespace {
 constexpr int kLanes = 16, kTeams = 8, kLaneKeys = 4, kThreads = kTeams * kLanes;
 constexpr int kQueries = 4 * kTeams, kKeys = kLaneKeys * kLanes, kChannels = 4 * kLanes;
 
+static_assert(kKeys == kKeyBlock);
+
 // Rows have an odd length, so that the same quad of eight rows covers all the banks.
 using SharedRow = Quad<float>[kChannels / 4 + 1];
 
@@ -20,6 +26,7 @@ struct Shared {
   SharedRow queries[kQueries];
   SharedRow tokens[kKeys];  // keys and values take turns
   Quad<float> weights[kKeys][kTeams + 1];
+  Quad<float> codes[kKeys][kTeams + 1];  // Only quantized attention has this member's memory.
 };
 
 struct Source {
@@ -32,7 +39,40 @@ struct Source {
 
   const float* data;
   uint32_t count, size, batch_stride, token_stride;
+  // If `data` holds codes. A step has the place of its token's first code, over `size`.
+  const float* steps = nullptr;
 };
+
+OCTET_DEVICE float Rounded(float v, float inverse) {
+  return v * inverse + kRoundingShift - kRoundingShift;
+}
+
+// Points `source` to its codes.
+Status Encode(const Queue& queue, const Attention& a, Source* source) {
+  const Source from = *source;
+  const int64_t count = (from.batch_stride ? a.batch : 1) * from.count * a.heads;
+  float *codes, *steps;
+  OCTET_TRY(Allocate(queue, count * from.size, &codes));
+  OCTET_TRY(Allocate(queue, count, &steps));
+  source->data = codes;
+  source->steps = steps;
+  source->token_stride = a.heads * from.size;
+  source->batch_stride = from.batch_stride ? from.count * source->token_stride : 0;
+  const Divisor heads(a.heads), tokens(std::max(from.count, 1u));
+  return ForEach(queue, count, [=] __device__(uint32_t i) {
+    const Division head = heads.Divide(i), token = tokens.Divide(head.quotient);
+    const float* const x =
+        from.data + (token.quotient * from.batch_stride + token.remainder * from.token_stride +
+                     head.remainder * from.size);
+    float peak = 0;
+    for (uint32_t c = 0; c < from.size; ++c) peak = Peak<float, uint32_t>(peak, x[c]);
+    const PeakEncoding<float> encoding = EncodePeak<127>(peak);
+    steps[i] = encoding.step;
+    for (uint32_t c = 0; c < from.size; ++c) {
+      codes[i * from.size + c] = Rounded(x[c], encoding.inverse);
+    }
+  });
+}
 
 struct Work {
   Source query, key, value;
@@ -44,6 +84,7 @@ struct Work {
 };
 
 // Computes kChannels of one head's output for kQueries.
+template <bool kQuantized>
 class Block {
  public:
   OCTET_DEVICE explicit Block(const Work& work)
@@ -129,9 +170,24 @@ class Block {
 #pragma unroll
     for (int j = 0; j < kLaneKeys; ++j) {
       const uint32_t key = first_key + lane_ + j * kLanes;
-      scores_[j] =
-          key < work_.key.count ? Biased(scores_[j] * Splat(work_.scale), key) : Splat(-INFINITY);
+      scores_[j] = key < work_.key.count ? Biased(Scaled(scores_[j], key), key) : Splat(-INFINITY);
     }
+  }
+
+  // Tokens past the end repeat the last one's.
+  OCTET_DEVICE float Step(const Source& from, uint32_t token) const {
+    const uint32_t first = from.batch_stride ? batch_ * from.count : 0;
+    return from.steps[(first + min(token, from.count - 1)) * work_.heads.value() + head_];
+  }
+
+  OCTET_DEVICE Quad<float> Scaled(Quad<float> dots, uint32_t key) const {
+    Quad<float> scales = Splat(work_.scale);
+    if constexpr (kQuantized) {
+      dots = dots * Splat(Step(work_.key, key));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) scales.at[i] *= Step(work_.query, Query(i));
+    }
+    return dots * scales;
   }
 
   // The zeros past a head's end can turn a dot of -0 into 0, which gets the same weight.
@@ -168,23 +224,54 @@ class Block {
     Fetch(work_.value, first_key, first_channel_, shared_.tokens);
 #pragma unroll
     for (int j = 0; j < kLaneKeys; ++j) {
-      Quad<float> weights = scores_[j] - top;
+      Quad<float>& weights = scores_[j] = scores_[j] - top;
 #pragma unroll
       for (int i = 0; i < 4; ++i) weights.at[i] = SoftmaxWeight<float, uint32_t>(weights.at[i]);
       shared_.weights[lane_ + j * kLanes][team_] = weights;
     }
+    const Quad<float> steps = kQuantized ? EncodeWeights(first_key) : Quad<float>{};
     Publish();
+    Quad<float> block[4] = {};
     const uint32_t keys = min(work_.key.count - first_key, uint32_t{kKeys});
 #pragma unroll 4
     for (uint32_t key = 0; key < keys; ++key) {
       const Quad<float> weights = shared_.weights[key][team_], value = shared_.tokens[key][lane_];
+      const Quad<float> factors = kQuantized ? shared_.codes[key][team_] : weights;
       totals_ = totals_ + weights;
 #pragma unroll
       for (int n = 0; n < 16; ++n) {
-        float& sum = sums_[n / 4].at[n % 4];
-        sum = fmaf(weights.at[n / 4], value.at[n % 4], sum);
+        float& sum = (kQuantized ? block : sums_)[n / 4].at[n % 4];
+        sum = fmaf(factors.at[n / 4], value.at[n % 4], sum);
       }
     }
+    if constexpr (kQuantized) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums_[i] = sums_[i] + block[i] * Splat(steps.at[i]);
+    }
+  }
+
+  // Shares the codes of the weights in `scores_`, and gives each query's step.
+  OCTET_DEVICE Quad<float> EncodeWeights(uint32_t first_key) {
+    Quad<float> steps;
+#pragma unroll
+    for (int j = 0; j < kLaneKeys; ++j) {
+      scores_[j] = scores_[j] * Splat(Step(work_.value, first_key + lane_ + j * kLanes));
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const auto larger = [](float a, float b) { return Peak<float, uint32_t>(a, b); };
+      float peak = 0;
+#pragma unroll
+      for (int j = 0; j < kLaneKeys; ++j) peak = larger(peak, scores_[j].at[i]);
+      const PeakEncoding<float> encoding = EncodePeak<255>(AcrossLanes<kLanes>(peak, larger));
+      steps.at[i] = encoding.step;
+#pragma unroll
+      for (int j = 0; j < kLaneKeys; ++j) {
+        shared_.codes[lane_ + j * kLanes][team_].at[i] =
+            Rounded(scores_[j].at[i], encoding.inverse);
+      }
+    }
+    return steps;
   }
 
   OCTET_DEVICE void Finish() const {
@@ -211,8 +298,9 @@ class Block {
   Quad<float> totals_ = {};             // [query]
 };
 
-__global__ void __launch_bounds__(kThreads, 4) AttentionKernel(const Work work) {
-  Block(work).Run();
+template <bool kQuantized>
+__global__ void __launch_bounds__(kThreads, kQuantized ? 3 : 4) AttentionKernel(const Work work) {
+  Block<kQuantized>(work).Run();
 }
 
 }  // namespace
@@ -224,19 +312,23 @@ Status OctetCudaAttend(const Queue& queue, const Attention& a, float* out) {
   const int64_t channel_tiles = DivideUp(a.value.size, kChannels);
   Quad<uint32_t> bias_strides;
   std::copy_n(a.bias_strides, 4, bias_strides.at);
-  const Work work{{a.query, a.queries},
-                  {a.key, a.keys},
-                  {a.value, a.keys},
-                  a.scale,
-                  a.bias,
-                  a.gate,
-                  bias_strides,
-                  Divisor(a.heads),
-                  Divisor(query_tiles),
-                  Divisor(channel_tiles),
-                  out};
-  return Launch(queue, AttentionKernel, a.batch * a.heads * query_tiles * channel_tiles, kThreads,
-                sizeof(Shared), work);
+  Work work{{a.query, a.queries},
+            {a.key, a.keys},
+            {a.value, a.keys},
+            a.scale,
+            a.bias,
+            a.gate,
+            bias_strides,
+            Divisor(a.heads),
+            Divisor(query_tiles),
+            Divisor(channel_tiles),
+            out};
+  const int64_t blocks = a.batch * a.heads * query_tiles * channel_tiles;
+  if (!a.quantized) {
+    return Launch(queue, AttentionKernel<false>, blocks, kThreads, offsetof(Shared, codes), work);
+  }
+  for (Source* source : {&work.query, &work.key, &work.value}) OCTET_TRY(Encode(queue, a, source));
+  return Launch(queue, AttentionKernel<true>, blocks, kThreads, sizeof(Shared), work);
 }
 
 }  // namespace octet::cuda

@@ -270,7 +270,7 @@ void Comparison::Attend(const Attention& attention) {
   a.value.data = Upload(a.value.data, Span(a, a.value, a.keys));
   a.gate = Upload(a.gate, BiasSpan(a));
   a.bias = Upload(a.bias, BiasSpan(a));
-  Expect("attention", expected,
+  Expect(a.quantized ? "quantized attention" : "attention", expected,
          [&](void* out) { return OctetCudaAttend(queue_, a, static_cast<float*>(out)); });
 }
 

@@ -63,6 +63,8 @@ void CheckTransformerOps(const Samples& in, Comparison& compare) {
   for (float& each : gate) each = each < 99;
   attention.gate = gate.data();
   compare.Attend(attention);
+  attention.quantized = true;
+  compare.Attend(attention);
 }
 
 void CheckStockOps(const Samples& in, Comparison& compare) {

@@ -402,6 +402,10 @@ class AttentionReader : public Reader {
     if (starts_.size() != 3 || std::any_of(starts_.begin(), starts_.end(), outside)) {
       return Invalid("starts must hold 3 channels from 0 to ", kMaxExtent);
     }
+    TF_RETURN_IF_ERROR(attrs.GetAttr("quantized", &attrs_.quantized));
+    if (attrs_.quantized && attrs_.key.size > kMaxQuantizedKeySize) {
+      return Invalid("with quantized, key_size is at most ", kMaxQuantizedKeySize);
+    }
     bool gated;
     TF_RETURN_IF_ERROR(attrs.GetAttr("gated", &gated));
     const int terms = input_types().size() - 3;

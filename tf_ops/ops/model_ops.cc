@@ -269,6 +269,7 @@ REGISTER_OP("OctetAttention")
     .Attr("scale: float = 1")
     .Attr("starts: list(int) = [0, 0, 0]")
     .Attr("gated: bool = false")
+    .Attr("quantized: bool = false")
     .SetShapeFn(Countable<AttentionShape>);
 
 // Several model ops as one node. kernels/chain_pass.cc makes it when a graph is loaded, so it is in

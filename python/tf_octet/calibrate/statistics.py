@@ -33,6 +33,7 @@ class Statistics:
         sensitivity: For the same tensors.
         layer_inputs: For each weighted int8 node.
         row_examples: For those among them that can quantize dynamically.
+        too_small: The nodes for which int8 pays on no batch, with the reason.
         ignored: The samples that were left out, because one of them dwarfs all others.
     """
 
@@ -41,6 +42,7 @@ class Statistics:
     sensitivity: dict[Tensor, Sensitivity]
     layer_inputs: dict[Weighted, LayerInputs]
     row_examples: dict[Weighted, RowExamples]
+    too_small: dict[Node, str]
     ignored: Sequence[int] = ()
 
     def notes(self) -> tuple[str, ...]:
@@ -107,6 +109,7 @@ def _forward(
         {tensor: Sensitivity(tensor.channels or 1) for tensor in tensors},
         {node: LayerInputs(node, patches, covariance) for node in layers},
         {node: RowExamples(node) for node in layers if any(c.is_dynamic for c in node.codings)},
+        dict.fromkeys(ordered, ""),
     )
     shown = samples.shown(batches, "Calibrating", progress)
     for batch, numbers in zip(shown, samples.numbered(batches), strict=True):
@@ -121,6 +124,11 @@ def _observe(graph: Graph, batch: samples.Batch, first: int, statistics: Statist
         for tensor, value in zip(node.inputs + node.outputs, inputs + outputs, strict=True):
             if peaks := unseen.pop(tensor, None):
                 peaks.add(samples.by_sample(tensor, value, count), first, count)
+        if isinstance(node, Operator) and node in statistics.too_small:
+            if reason := node.too_small([value.shape for value in inputs]):
+                statistics.too_small[node] = reason
+            else:
+                del statistics.too_small[node]
         if isinstance(node, Weighted) and node in statistics.layer_inputs:
             shape = tuple(outputs[0].shape)
             statistics.layer_inputs[node].add(np.asarray(inputs[0]), shape, first, count)

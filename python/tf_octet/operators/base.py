@@ -111,6 +111,10 @@ class Operator(Node):
         """Why it cannot be int8, whatever its neighbours are."""
         return None
 
+    def too_small(self, shapes: Sequence[Any] | None) -> str | None:
+        """Why int8 does not pay for inputs of these shapes, which are None without data."""
+        return None
+
     def coded_inputs(self) -> list[Tensor]:
         """The inputs that its int8 form takes as codes with fixed scales."""
         return self.inputs[:1]

@@ -74,12 +74,14 @@ class Int8Ops(_groups.Group):
         bias: TensorLike | None = None,
         starts: Sequence[int] = (0, 0, 0),
         gate: TensorLike | None = None,
+        quantized: bool = False,
     ) -> Attention:
         """Computes `softmax(query @ key.T * scale + bias) @ value` for each head.
 
         The three are `[batch, tokens, channels]`, with their heads side by side from the channels
         `starts` on. `bias` broadcasts to `[batch, heads, queries, keys]`. `gate` has the
-        shape of `bias`, and where it is 0 a score is the bias alone.
+        shape of `bias`, and where it is 0 a score is the bias alone. With `quantized`, both
+        products are in int8, with scales found at run time.
         """
         return Attention.create(
             self._scope,
@@ -93,6 +95,7 @@ class Int8Ops(_groups.Group):
             bias=bias,
             starts=starts,
             gate=gate,
+            quantized=quantized,
         )
 
     def avg_pool(

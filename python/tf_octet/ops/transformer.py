@@ -61,7 +61,7 @@ class LayerNorm(Operand):
 
 @operator(group="int8")
 class Attention(Operand):
-    """Multi-head attention in float32."""
+    """Multi-head attention of float32 tensors."""
 
     @staticmethod
     def create(
@@ -77,12 +77,14 @@ class Attention(Operand):
         bias: TensorLike | None = None,
         starts: Sequence[int] = (0, 0, 0),
         gate: TensorLike | None = None,
+        quantized: bool = False,
     ) -> Attention:
         """Computes `softmax(query @ key.T * scale + bias) @ value` for each head.
 
         The three are `[batch, tokens, channels]`, with their heads side by side from the channels
         `starts` on. `bias` broadcasts to `[batch, heads, queries, keys]`. `gate` has the
-        shape of `bias`, and where it is 0 a score is the bias alone.
+        shape of `bias`, and where it is 0 a score is the bias alone. With `quantized`, both
+        products are in int8, with scales found at run time.
         """
         output = build(
             scope,
@@ -97,5 +99,6 @@ class Attention(Operand):
             value_size=value_size,
             scale=scale,
             starts=starts,
+            quantized=quantized,
         )
         return Attention(output)

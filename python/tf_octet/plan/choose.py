@@ -150,7 +150,7 @@ class Planner:
     def _unfit_nodes(self) -> dict[Node, str]:
         peaks = self.statistics.peaks
         endless = {tensor for tensor in peaks if not np.isfinite(peaks[tensor].reach).all()}
-        return {
+        return self.statistics.too_small | {
             node: "it meets NaN or infinity on the calibration data"
             for node in self.graph.nodes
             if not endless.isdisjoint(node.inputs + node.outputs)

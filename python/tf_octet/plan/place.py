@@ -125,6 +125,8 @@ class _State:
             alone = not self.born_coded(node.inputs[0]) and not self.born_coded(node.output)
             slower = alone and node.uses_per_input() <= _QUANTIZE_COST
             return "quantizing its input would cost more than int8 saves" if slower else None
+        if not self.coding(node).needs_ranges:
+            return None
         if not any(map(self._has_codes, self.coded_inputs(node))):
             return "its input is float"
         read = any(self._takes_codes(n, t) for t in node.outputs for n in self._readers(t))

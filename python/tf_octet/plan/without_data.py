@@ -27,7 +27,11 @@ def plan_without_data(graph: Graph) -> Plan:
 def _place(graph: Graph) -> tuple[Placement, dict[Tensor, Encoding]]:
     """A node that lacks a range takes a coding that needs none, or else stays float."""
     grids = learnt.grids_of(graph, implied=True)
-    floats: dict[Node, str] = {}
+    floats: dict[Node, str] = {
+        node: reason
+        for node in graph.nodes
+        if isinstance(node, Operator) and (reason := node.too_small(None))
+    }
     codings: dict[Node, Coding] = {}
     while True:
         placement = place(graph, floats, codings)

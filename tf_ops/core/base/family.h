@@ -209,6 +209,17 @@ struct ScaleRowsArgs {
 // rows in multiples of kAttentionRows.
 constexpr int kAttentionVectors = 3, kAttentionRows = 8;
 
+// One head's keys and values, for quantized attention. A word holds the 2 or 4 codes of one lane
+// of a dot product. Keys are padded with zeros to a multiple of kAttentionRows, and channels to
+// whole units of 16.
+struct CodedHead {
+  uint32_t* keys;      // [key][channel / taps]
+  uint32_t* values;    // [key / taps][channel]
+  uint32_t* sums;      // of the values' codes: [key / kKeyBlock][channel]
+  float* key_steps;    // [key]
+  float* value_steps;  // likewise
+};
+
 // Up to `width` = kAttentionVectors * lanes queries of one head. `keys` is padded with zeros to a
 // multiple of kAttentionRows, and each row of `values` to whole vectors.
 struct AttentionArgs {
@@ -220,9 +231,10 @@ struct AttentionArgs {
   const float* keys;    // [key][size]
   const float* values;  // [key][value_stride]
   int64_t value_stride;
-  float* columns;  // [size][width], for the queries transposed
-  float* scores;   // [key][width]
-  float* gates;    // likewise
+  CodedHead coded;  // in place of `keys` and `values`, if the attention is quantized
+  float* columns;   // [channel][width], for the queries transposed, and then a quantized result
+  float* scores;    // [key][width]
+  float* gates;     // likewise
   float* out;
 };
 
@@ -259,6 +271,9 @@ struct Family {
   void (*scale_rows)(const ScaleRowsArgs&) = nullptr;
   void (*row_op)(const RowOp&, int64_t first, int64_t rows, const Operands&) = nullptr;
   void (*attend)(const AttentionArgs&) = nullptr;
+  void (*encode_head)(const Attention&, const float* key, const float* value,
+                      const CodedHead&) = nullptr;
+  void (*attend_codes)(const AttentionArgs&) = nullptr;
 };
 
 }  // namespace octet

@@ -35,6 +35,34 @@ OCTET_INLINE RowEncoding EncodeRow(float low, float high, bool has_nan) {
   return {step, inverse, static_cast<int>(kRoundingShift - low * inverse - kRoundingShift)};
 }
 
+// As in activations.h, F is float or a vector of floats, and U its unsigned twin.
+
+// The larger of `peak` and the size of `v`. NaN is the largest.
+template <class F, class U>
+OCTET_INLINE F Peak(F peak, F v) {
+  const U a = BitCast<U>(peak), b = BitCast<U>(v) & 0x7fffffffu;
+  return BitCast<F>(a < b ? b : a);
+}
+
+// Codes with no zero point, for values up to `peak` in size. If that is not finite, the step is NaN
+// and the codes are arbitrary.
+template <class F>
+struct PeakEncoding {
+  F step, inverse;
+};
+
+template <int kLargest, class F>
+OCTET_INLINE PeakEncoding<F> EncodePeak(F peak) {
+  peak = AtLeast(peak, F{} + 0x1p-60f);
+  return {peak * (1.0f / kLargest) + (peak - peak), float{kLargest} / peak};
+}
+
+// In two's complement.
+template <class F, class U>
+OCTET_INLINE U CodeOf(F v, F inverse) {
+  return BitCast<U>(v * inverse + kRoundingShift) - BitCast<uint32_t>(kRoundingShift);
+}
+
 }  // namespace octet
 
 #endif  // TF_OPS_CORE_BASE_ROW_MATH_H_

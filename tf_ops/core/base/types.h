@@ -140,7 +140,14 @@ struct Attention {
   int64_t bias_strides[4] = {};  // for batch, head, query and key; 0 along a broadcast axis
   // Absent when null, and else laid out as the bias. Where it is 0, a score is the bias alone.
   const float* gate = nullptr;
+  // Both products are of 8-bit codes, with scales found at run time.
+  bool quantized = false;
 };
+
+// In quantized attention, each run of this many keys has its own scale for a query's weights.
+constexpr int kKeyBlock = 64;
+// Up to this size, its sums are exact even in float32.
+constexpr int64_t kMaxQuantizedKeySize = 1024;
 
 }  // namespace octet
 

@@ -68,6 +68,10 @@ class Checker {
     for (float& each : gate) each = each < 99;
     Check("attention", op,
           {{in_.floats(), in_.floats(9), in_.floats(), in_.floats(), gate.data()}});
+    AttentionOp coded = op;
+    coded.attention.quantized = true;
+    Check("quantized attention", coded,
+          {{in_.floats(), in_.floats(9), in_.floats(500), in_.floats(700)}});
   }
 
   const std::string& failure() const { return failure_; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "tf_ops/core/base/activations.h"
@@ -90,6 +91,61 @@ float RowMean(int64_t channels, Term term) {
 const float* Head(const Tokens& tokens, int64_t batch, int64_t token, int64_t head) {
   return tokens.data + batch * tokens.batch_stride + token * tokens.token_stride +
          head * tokens.size;
+}
+
+template <int kLargest>
+struct Coded {
+  Coded(const float* x, int64_t count) {
+    float peak = 0;
+    for (int64_t i = 0; i < count; ++i) peak = Peak<float, uint32_t>(peak, x[i]);
+    const PeakEncoding<float> encoding = EncodePeak<kLargest>(peak);
+    step = encoding.step;
+    for (int64_t i = 0; i < count; ++i) {
+      codes.push_back(std::isnan(step) ? 0 : CodeOf<float, uint32_t>(x[i], encoding.inverse));
+    }
+  }
+
+  float step;
+  std::vector<int32_t> codes;
+};
+
+float Score(const Attention& a, const float* query, const float* key) {
+  if (a.quantized) {
+    const Coded<127> q(query, a.key.size), k(key, a.key.size);
+    const int32_t dot = std::inner_product(q.codes.begin(), q.codes.end(), k.codes.begin(), 0);
+    return static_cast<float>(dot) * k.step * (q.step * a.scale);
+  }
+  float dot = 0;
+  for (int64_t d = 0; d < a.key.size; ++d) dot = std::fma(query[d], key[d], dot);
+  return dot * a.scale;
+}
+
+// These two add the weighted values of one head to `out`.
+void MixFloats(const std::vector<float>& weights, const float* value, const Tokens& layout,
+               float* out) {
+  for (size_t j = 0; j < weights.size(); ++j) {
+    for (int64_t d = 0; d < layout.size; ++d) {
+      out[d] = std::fma(weights[j], value[j * layout.token_stride + d], out[d]);
+    }
+  }
+}
+
+void MixCodes(const std::vector<float>& weights, const float* value, const Tokens& layout,
+              float* out) {
+  for (size_t first = 0; first < weights.size(); first += kKeyBlock) {
+    std::vector<Coded<127>> values;
+    std::vector<float> scaled;
+    for (size_t j = first; j < std::min(first + kKeyBlock, weights.size()); ++j) {
+      values.emplace_back(value + j * layout.token_stride, layout.size);
+      scaled.push_back(weights[j] * values.back().step);
+    }
+    const Coded<255> block(scaled.data(), scaled.size());
+    for (int64_t d = 0; d < layout.size; ++d) {
+      int32_t sum = 0;
+      for (size_t j = 0; j < values.size(); ++j) sum += block.codes[j] * values[j].codes[d];
+      out[d] += static_cast<float>(sum) * block.step;
+    }
+  }
 }
 
 }  // namespace
@@ -246,27 +302,20 @@ void Normalize(const Normalization& norm, const float* x, float* out) {
 void Attend(const Attention& a, float* out) {
   const IeeeFloatMode mode;
   std::vector<float> weights(a.keys);
-  for (int64_t row = 0; row < a.batch * a.queries * a.heads; ++row) {
+  for (int64_t row = 0; row < a.batch * a.queries * a.heads; ++row, out += a.value.size) {
     const int64_t h = row % a.heads, i = row / a.heads % a.queries, b = row / a.heads / a.queries;
     float top = -FLT_MAX, total = 0;
     for (int64_t j = 0; j < a.keys; ++j) {
-      const float *query = Head(a.query, b, i, h), *key = Head(a.key, b, j, h);
-      float dot = 0;
-      for (int64_t d = 0; d < a.key.size; ++d) dot = std::fma(query[d], key[d], dot);
+      const float score = Score(a, Head(a.query, b, i, h), Head(a.key, b, j, h));
       const int64_t* const s = a.bias_strides;
       const int64_t at = b * s[0] + h * s[1] + i * s[2] + j * s[3];
-      weights[j] = (a.gate && a.gate[at] == 0 ? 0.0f : dot * a.scale) + (a.bias ? a.bias[at] : 0);
+      weights[j] = (a.gate && a.gate[at] == 0 ? 0.0f : score) + (a.bias ? a.bias[at] : 0);
       top = std::max(top, weights[j]);
     }
     for (float& weight : weights) total += weight = SoftmaxWeight<float, uint32_t>(weight - top);
-    const float inverse = total == 0 ? 0.0f : 1.0f / total;
-    for (int64_t d = 0; d < a.value.size; ++d) {
-      float sum = 0;
-      for (int64_t j = 0; j < a.keys; ++j) {
-        sum = std::fma(weights[j], Head(a.value, b, j, h)[d], sum);
-      }
-      *out++ = sum * inverse;
-    }
+    std::fill_n(out, a.value.size, 0.0f);
+    if (a.keys) (a.quantized ? MixCodes : MixFloats)(weights, Head(a.value, b, 0, h), a.value, out);
+    for (int64_t d = 0; d < a.value.size; ++d) out[d] *= total == 0 ? 0.0f : 1.0f / total;
   }
 }
 

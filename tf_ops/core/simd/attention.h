@@ -83,9 +83,11 @@ void TransposeGates(const AttentionArgs& args) {
   }
 }
 
-// Leaves each key's weight in `scores`, and the inverse of each query's total in `inverses`.
-template <class V, int kVectors>
-__attribute__((noinline)) void WeighKeys(const AttentionArgs& args, float* inverses) {
+// Leaves each key's score in `scores`, and each query's largest in `top`. multiply(first key, dots)
+// gives a tile of scaled products.
+template <class V, int kVectors, class Multiply>
+OCTET_INLINE void ScoreKeys(const AttentionArgs& args, typename V::Float (&top)[kVectors],
+                            Multiply multiply) {
   using Float = typename V::Float;
   constexpr int kLanes = V::kLanes, kWidth = kAttentionVectors * kLanes;
   const Attention a = *args.attention;
@@ -97,17 +99,15 @@ __attribute__((noinline)) void WeighKeys(const AttentionArgs& args, float* inver
   if (by_query) Transpose<V>(bias, a.bias_strides[2], args.queries, a.keys, scores);
   const float* const gates = args.gate ? args.gates : nullptr;
   if (gates) TransposeGates<V>(args);
-  Float fixed[kVectors] = {}, top[kVectors], total[kVectors] = {};
+  Float fixed[kVectors] = {};
   for (int64_t i = 0; bias && !a.bias_strides[3] && i < args.queries; ++i) {
     fixed[i / kLanes][i % kLanes] = bias[i * a.bias_strides[2]];
   }
   for (Float& each : top) each = Splat<Float>(-FLT_MAX);
 
-  const FloatProduct product{args.keys, a.key.size, 1, args.columns, kWidth, a.key.size};
   for (int64_t first = 0; first < a.keys; first += kFloatTileRows<V>) {
     Float dots[kFloatTileRows<V>][kVectors];
-    FloatTile<V, kVectors>(product, first,
-                           [&](int64_t j, int v, Float dot) { dots[j - first][v] = dot; });
+    multiply(first, dots);
     for (int64_t j = first; j < Min(first + kFloatTileRows<V>, a.keys); ++j) {
       OCTET_UNROLL
       for (int v = 0; v < kVectors; ++v) {
@@ -115,7 +115,7 @@ __attribute__((noinline)) void WeighKeys(const AttentionArgs& args, float* inver
         const Float addend = by_query                    ? Load<Float>(at)
                              : bias && a.bias_strides[3] ? Splat<Float>(bias[j])
                                                          : fixed[v];
-        Float score = dots[j - first][v] * a.scale;
+        Float score = dots[j - first][v];
         if (gates) score = Load<Float>(gates + (at - scores)) == Float{} ? Float{} : score;
         score += addend;
         top[v] = Max(score, top[v]);
@@ -123,6 +123,23 @@ __attribute__((noinline)) void WeighKeys(const AttentionArgs& args, float* inver
       }
     }
   }
+}
+
+// Leaves each key's weight in `scores`, and the inverse of each query's total in `inverses`.
+template <class V, int kVectors>
+__attribute__((noinline)) void WeighKeys(const AttentionArgs& args, float* inverses) {
+  using Float = typename V::Float;
+  constexpr int kLanes = V::kLanes, kWidth = kAttentionVectors * kLanes;
+  const Attention a = *args.attention;
+  float* const scores = args.scores;
+  Float top[kVectors], total[kVectors] = {};
+  const FloatProduct product{args.keys, a.key.size, 1, args.columns, kWidth, a.key.size};
+  ScoreKeys<V>(
+      args, top, [&](int64_t first, auto& dots) __attribute__((always_inline)) {
+        FloatTile<V, kVectors>(product, first, [&](int64_t j, int v, Float dot) {
+          dots[j - first][v] = dot * a.scale;
+        });
+      });
   for (int64_t j = 0; j < a.keys; ++j) {
     OCTET_UNROLL
     for (int v = 0; v < kVectors; ++v) {

@@ -11,6 +11,7 @@
 #include "tf_ops/core/simd/gemm.h"
 #include "tf_ops/core/simd/images.h"
 #include "tf_ops/core/simd/pooling.h"
+#include "tf_ops/core/simd/quantized_attention.h"
 #include "tf_ops/core/simd/rows.h"
 #include "tf_ops/core/simd/winograd.h"
 
@@ -53,6 +54,8 @@ constexpr Family MakeFamily(const char* name, const Gemm& gemm) {
   family.scale_rows = ScaleRows<V>;
   family.row_op = RunRowOp<V>;
   family.attend = AttendBlock<V>;
+  family.encode_head = EncodeHead<D>;
+  family.attend_codes = AttendCodes<D>;
   return family;
 }
 

@@ -11,12 +11,13 @@ namespace octet {
 namespace {
 
 // The lanes combined by halves.
-template <class Float, class Combine>
-OCTET_INLINE float Reduce(Float v, Combine combine) {
-  if constexpr (sizeof v == 2 * sizeof(float)) {
+template <class Vector, class Combine>
+OCTET_INLINE auto Reduce(Vector v, Combine combine) {
+  using Lane = std::remove_reference_t<decltype(v[0])>;
+  if constexpr (sizeof v == 2 * sizeof(Lane)) {
     return combine(v[0], v[1]);
   } else {
-    typename VectorOf<float, sizeof v / 2>::type halves[2];
+    typename VectorOf<Lane, sizeof v / 2>::type halves[2];
     memcpy(halves, &v, sizeof v);
     return Reduce(combine(halves[0], halves[1]), combine);
   }

@@ -29,6 +29,7 @@ BASELINE_FOLDERS = [
     "core/conv",
     "core/rows",
     "core/attention",
+    "core/recurrent",
     "core/chain",
     "core/stock",
     "core/families",

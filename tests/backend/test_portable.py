@@ -15,6 +15,7 @@ from tf_octet.backend import module, portable
 from tf_octet.ir.stock import decode_attr
 from tf_octet.operators import Fused
 from tf_octet.ops import Epilogue, library
+from tf_octet.ops.operand import Operand, build
 
 L = keras.layers
 OPS = octet.Ops.create().int8
@@ -87,6 +88,11 @@ def others(q, x):
     mask = np.where(np.tri(6, k=-1), noise(2, 6, 6), -np.inf)  # The first query sees no key.
     for bias in (None, mask, 2.0):
         yield OPS.attention(tokens, tokens[:1], tokens, bias=bias, **sizes)
+    cell = {"scale": 0.01, "bias": 0.1, "h": noise(1, 2), "mask": [np.uint8([[1], [0], [2]])]}
+    scope = octet.Ops.create().scope
+    lstm = build(scope, "LSTM", x=noise(3, 2, 8), weights=weights(2, 8), c=noise(2, 2), **cell)
+    yield Operand(lstm)
+    yield Operand(build(scope, "GRU", x=noise(3, 2, 6), weights=weights(2, 6), **cell))
     yield OPS.attention(tokens, tokens[:, :0], tokens[:, :0], **sizes)
     yield OPS.attention(tokens, tokens[:, :0], tokens[:, :0], quantized=True, **sizes)
 

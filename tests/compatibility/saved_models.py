@@ -206,6 +206,17 @@ def _(path):
     return save_function(function, noise(1, 70, 6), path)
 
 
+@recipe("recurrent.zip")
+def _(path):
+    """A masked LSTM and a GRU, and a loop that holds int8 products."""
+    keras.utils.set_random_seed(0)
+    ids = keras.Input((None,), dtype="int32", name="ids")
+    x = L.LSTM(5, return_sequences=True)(L.Embedding(9, 6, mask_zero=True)(ids))
+    x = L.RNN(L.GRUCell(4, reset_after=False, activation="relu"), return_sequences=True)(x)
+    octet.quantize(keras.Model(ids, L.GRU(4)(x))).save(path)
+    return np.int32([[3, 1, 8, 0], [2, 0, 5, 7]])
+
+
 @recipe("stock_ops.zip")
 def _(path):
     def function(x):

@@ -345,6 +345,36 @@ struct AttentionCase : Case {
   }
 };
 
+struct RecurrentCase : Case {
+  explicit RecurrentCase(uint32_t seed) : Case(seed) {
+    r.cell = seed % 2 ? CellKind::kGru : CellKind::kLstm;
+    r.steps = Int(0, 4);
+    r.batch = Chance(10) ? Int(25, 80) : Int(1, 7);
+    r.units = r.batch > 7 ? Int(1, 9) : Chance(70) ? Int(1, 33) : OneOf({48, 64, 65});
+    for (int64_t* size : {&r.x_batch, &r.mask_batch, r.state_batch, r.state_batch + 1}) {
+      *size = Chance(20) ? 1 : r.batch;
+    }
+    const int64_t width = r.shape().outputs, count = r.steps * r.x_batch * width;
+    r.scale = Parameter(width, -0.01f, 0.01f);
+    r.bias = Parameter(width, -1, 1);
+    weights = Weights(r.shape());
+    float* const x = Floats(count, -3, 3);
+    if (count && Chance(20)) x[Int(0, count - 1)] = Chance(50) ? NAN : -INFINITY;
+    operands.in[kX] = x;
+    uint8_t* const mask = Bytes(r.steps * r.mask_batch);
+    for (int64_t i = 0; i < r.steps * r.mask_batch; ++i) mask[i] *= Chance(70);
+    if (Chance(50)) operands.in[kMask] = mask;
+    for (int s = 0; s < r.states(); ++s) {
+      const float largest = OneOf({0, 1, 1, 20});
+      operands.in[kFirstState + s] = Floats(r.state_batch[s] * r.units, -largest, largest);
+    }
+  }
+
+  Recurrence r;
+  const int8_t* weights;
+  Operands operands;
+};
+
 inline EpilogueOp OpOf(const Operand& x, const Epilogue& e) {
   return {x.zero_point, e, e.residual.data != nullptr};
 }

@@ -239,6 +239,15 @@ void CheckFloatOps(uint32_t seed) {
   Check("quantized attention", seed, Type::kFloat, q.count(), AttentionOp{q.a}, OperandsOf(q));
 }
 
+void CheckRecurrent(uint32_t seed) {
+  const RecurrentCase c(seed);
+  const Expected expected(seed, Type::kFloat, c.r.count(), RecurrentOp{c.r}, c.operands, c.weights);
+  for (const Family* family : families) {
+    const Filter filter(*family, c.r.shape(), c.weights);
+    expected.Check(*family, "recurrent", RecurrentOp{c.r, &filter});
+  }
+}
+
 // Any legal segments and strips, whatever they would cost.
 std::vector<Segment> RandomSegments(ChainCase& c) {
   const std::vector<int> earliest = EarliestStarts(c.chain);
@@ -352,6 +361,7 @@ void CheckSelfCheck() {
       {"lookup", [](Family& f) { f.row_op = RowOpsBut<LookupOp>; }},
       {"quantize", [](Family& f) { f.has_nan = [](auto, auto*) { return true; }; }},
       {"layer norm", [](Family& f) { f.row_op = RowOpsBut<Normalization>; }},
+      {"recurrent", [](Family& f) { f.step_cell = [](const CellArgs&) {}; }},
       {"quantized attention", [](Family& f) { f.attend_codes = [](const AttentionArgs&) {}; }},
       {"attention", [](Family& f) { f.attend = [](const AttentionArgs&) {}; }}};
   for (const auto& [kernel, spoil] : faults) {
@@ -460,6 +470,7 @@ int main(int argc, char** argv) {
     CheckConv(seed, DynamicCase(seed));
     CheckChain(seed);
     CheckFloatOps(seed);
+    CheckRecurrent(seed);
     CheckEachTaskRunsOnce(seed);
     CheckDismissal(seed);
     if (seed - first < cases / 10) CheckOverlappingCalls(seed);

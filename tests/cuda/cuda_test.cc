@@ -160,6 +160,11 @@ void CheckAttention(uint32_t seed, Comparison& compare) {
   for (const bool quantized : {false, true}) compare.Attend(AttentionCase(seed, quantized).a);
 }
 
+void CheckRecurrent(uint32_t seed, Comparison& compare) {
+  const RecurrentCase c(seed);
+  compare.Recur(c.r, RecurrentOp{}.Inputs(c.operands), c.weights);
+}
+
 // Sizes either side of one tile and of several, no keys, and an encoder's layer.
 void CheckAttentionEdge(uint32_t seed, Comparison& compare) {
   const struct {
@@ -274,6 +279,7 @@ int main(int argc, char** argv) {
     Run("dynamic", seed, CheckDynamic);
     Run("norm", seed, CheckNorm);
     Run("attention", seed, CheckAttention);
+    if (seed < cases / 3) Run("recurrent", seed, CheckRecurrent);
     if (seed < (large ? 7 : 6)) Run("dynamic edge", seed, CheckDynamicEdge);
     if (seed < (large ? 9 : 8)) Run("attention edge", seed, CheckAttentionEdge);
     if (seed < cases / 3) Run("whole chunks", seed, CheckWholeChunks);

@@ -288,6 +288,19 @@ def _(d, op):
     return {**inputs, "bias": terms, "gated": len(terms) == 2, **attrs}
 
 
+@recipe("OctetLSTM", "OctetGRU")
+def _(d, op):
+    (steps, batch), [units] = d.sizes(2, 0, 4), d.sizes(1, 1, 20)
+    states, width = ("hc", 4 * units) if op == "OctetLSTM" else ("h", 3 * units)
+    return {
+        "x": d.array(tf.float32, [steps, batch, width]),
+        "weights": d.array(tf.int8, [units, width]),
+        **{name: d.array(tf.float32, d.choice([[], [width]])) for name in ("scale", "bias")},
+        **{name: d.array(tf.float32, [d.choice([batch, 1]), units]) for name in states},
+        "mask": [d.array(tf.uint8, [steps, d.choice([batch, 1])])] * d.randint(0, 1),
+    }
+
+
 def _range(d, name, shape=()):
     low, high = d.array(tf.float32, shape, -3.0, 0.0), d.array(tf.float32, shape, 0.1, 3.0)
     return {f"min_{name}": low, f"max_{name}": high}

@@ -119,7 +119,15 @@ def model_op_calls(rng):
     dynamic = PLAIN | rows | {"input_scale": floats(1), "input_bias": -0.1, "out_type": tf.float32}
     joined = {"query": tokens, "key": tokens, "value": tokens, "starts": [0, 10, 20]}
     mask = np.where(rng.random((2, 1, 1, 70)) < 0.3, -np.inf, 0).astype(np.float32)
+    cell = {
+        "scale": 1e-3,
+        "bias": 0.1,
+        "h": tokens[0, :, :8],
+        "mask": [x.ravel()[:140].reshape(2, 70) % 3],
+    }
     return {
+        "OctetLSTM": cell | {"x": tokens, "weights": weights(8, 32), "c": tokens[1, :, :8]},
+        "OctetGRU": cell | {"x": tokens[..., :24], "weights": weights(8, 24)},
         "OctetQuantize": {"x": x.astype(np.float32), "step": floats(3)},
         "OctetDequantize": {"x": x, "step": floats(3)},
         "OctetLookup": {"x": x, "table": rng.permutation(256).astype(np.uint8)},

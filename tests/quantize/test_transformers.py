@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from converting import convert, layer_norm, noise, seeded, sqnr, traced
+from converting import convert, functional, layer_norm, noise, seeded, sqnr, traced
 
 import tf_octet as octet
 from tf_octet.plan import choose
@@ -66,6 +66,17 @@ def test_an_encoder_converts_whole(encoder, calibrated, tmp_path):
     for count, length in ((1, 2), (3, 50)):
         data = sentences(count, length, 2)
         assert sqnr(encoder(data), loaded(data)) > 33
+
+
+def test_long_attention_runs_in_int8_and_stays_so_on_short_inputs():
+    model = functional((None, 16), lambda x: x + L.MultiHeadAttention(2, 8, name="heads")(x, x))
+    q = octet.quantize(model, [noise(1, 20, 16), noise(2, 512, 16)], fast=True)
+    [row] = [row for row in q.report.layers if row.kind == "Attention"]
+    assert row.int8
+    assert 30 < row.own_sqnr < 60
+    assert q.report.int8_fraction == 1
+    for x in (noise(1, 600, 16, seed=1), noise(3, 5, 16, seed=2)):
+        assert sqnr(model(x), q(x)) > 35
 
 
 def test_smoothing_tames_the_outliers(encoder, calibrated, uncalibrated):

@@ -91,6 +91,8 @@ Status OctetCudaDynamicMatMul(const Queue& queue, Method method, const FloatRows
 Status OctetCudaNormalize(const Queue& queue, const Normalization& norm, const float* x,
                           float* out);
 Status OctetCudaAttend(const Queue& queue, const Attention& attention, float* out);
+Status OctetCudaRecur(const Queue& queue, Method method, const Recurrence& recurrence,
+                      const RecurrentInputs& inputs, const PackedFilter& filter, float* out);
 
 // These two match ReluX and AffineConvRelu of the core, and allow an empty output.
 Status OctetCudaReluX(const Queue& queue, const ReluXPlan& plan, int64_t count, const void* x,

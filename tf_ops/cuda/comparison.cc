@@ -274,6 +274,24 @@ void Comparison::Attend(const Attention& attention) {
          [&](void* out) { return OctetCudaAttend(queue_, a, static_cast<float*>(out)); });
 }
 
+void Comparison::Recur(const Recurrence& recurrence, const RecurrentInputs& inputs,
+                       const int8_t* weights) {
+  Result expected(Type::kFloat, recurrence.count());
+  reference::Recur(recurrence, inputs, weights, reinterpret_cast<float*>(expected.bytes.data()));
+  Recurrence r = recurrence;
+  const int64_t width = r.shape().outputs;
+  r.scale = Upload(r.scale, width);
+  r.bias = Upload(r.bias, width);
+  const RecurrentInputs in{Upload(inputs.x, r.steps * r.x_batch * width),
+                           Upload(inputs.mask, r.steps * r.mask_batch),
+                           {Upload(inputs.state[0], r.state_batch[0] * r.units),
+                            Upload(inputs.state[1], r.state_batch[1] * r.units)}};
+  const auto run = [&](Method method, const PackedFilter& filter, void* out) {
+    return OctetCudaRecur(queue_, method, r, in, filter, static_cast<float*>(out));
+  };
+  ExpectOfEachMethod("recurrent ", expected, r.shape(), weights, run);
+}
+
 void Comparison::ReluX(const ReluXPlan& plan, int64_t count, const void* x) {
   Result expected(plan.out_type, count);
   octet::ReluX(plan, x, expected.bytes.data(), 0, count);

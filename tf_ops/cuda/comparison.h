@@ -37,6 +37,7 @@ class Comparison {
                      const Epilogue& epilogue);
   void Normalize(const Normalization& norm, const float* x);
   void Attend(const Attention& attention);
+  void Recur(const Recurrence& recurrence, const RecurrentInputs& inputs, const int8_t* weights);
   void ReluX(const ReluXPlan& plan, int64_t count, const void* x);
   void AffineConvRelu(const AffineConv& conv, const void* x, const void* w);
   void Permute(const std::vector<int>& sources, int row_bytes, const uint8_t* x);

@@ -67,6 +67,15 @@ void CheckTransformerOps(const Samples& in, Comparison& compare) {
   compare.Attend(attention);
 }
 
+void CheckRecurrentOps(const Samples& in, Comparison& compare) {
+  const float scale = 0.01f;
+  const uint8_t mask[] = {1, 1, 0, 1};
+  for (const CellKind cell : {CellKind::kLstm, CellKind::kGru}) {
+    compare.Recur({cell, 2, 2, 19, {&scale, 0}, {in.floats(9)}, 2, 2, {2, 1}},
+                  {in.floats(), mask, {in.floats(400), in.floats(500)}}, in.weights());
+  }
+}
+
 void CheckStockOps(const Samples& in, Comparison& compare) {
   const Affine input{CodeType::kInt8, {-2, 9}};
   compare.ReluX(PlanReluX(input, 6, CodeType::kUint16), 201, in.bytes());
@@ -93,6 +102,7 @@ Status OctetCudaSelfCheck(const Queue& queue) {
     CheckConvolutions(inputs, compare);
     CheckOtherModelOps(inputs, compare);
     CheckTransformerOps(inputs, compare);
+    CheckRecurrentOps(inputs, compare);
     CheckStockOps(inputs, compare);
     if (compare.code() == Status::kOutOfMemory) {
       return {Status::kOutOfMemory, "out of GPU memory for the self-check"};

@@ -202,21 +202,27 @@ absl::Status ChainRunner::DescribeNode(const Call& call, int index, std::vector<
                       ChainTensor(work.shape, node.reader->output_type()));
   if (work.shape.num_elements() == 0) return absl::OkStatus();
 
-  if (auto* const conv = std::get_if<ConvOp>(&work.operation)) {
+  const auto bind = [&](const FilterShape& shape, const Filter** bound) -> absl::Status {
     const int value = node.inputs[Reader::kWeights];
     const Tensor& weights = TensorOf(call, value);
     const auto make = [&]() -> absl::StatusOr<std::unique_ptr<Filter>> {
       description->has_new_filter = true;
-      auto filter = std::make_unique<Filter>(call.target.family, conv->shape,
+      auto filter = std::make_unique<Filter>(call.target.family, shape,
                                              static_cast<const int8_t*>(weights.data()));
       TF_RETURN_IF_ERROR(CheckSums(filter->weights()));
       return filter;
     };
-    TF_ASSIGN_OR_RETURN(const auto entry, node.filters.Get(weights, conv->shape, make));
-    conv->filter = entry->packed.get();
+    TF_ASSIGN_OR_RETURN(const auto entry, node.filters.Get(weights, shape, make));
+    *bound = entry->packed.get();
     description->filters.push_back(entry);
     if (value < inputs_) description->inputs[value].weights = entry.get();
-  }
+    return absl::OkStatus();
+  };
+  const Overloaded bind_filter{
+      [&](ConvOp& op) { return bind(op.shape, &op.filter); },
+      [&](RecurrentOp& op) { return bind(op.recurrence.shape(), &op.filter); },
+      [](const auto&) { return absl::OkStatus(); }};
+  TF_RETURN_IF_ERROR(std::visit(bind_filter, work.operation));
   Chain::Step step{std::move(work.operation), node.reader->operands(), first_result_ + index};
   for (int& input : step.inputs) input = input == Chain::kAbsent ? input : node.inputs[input];
   description->chain.steps.push_back(std::move(step));

@@ -476,6 +476,64 @@ class AttentionReader : public Reader {
   std::vector<int64_t> starts_;
 };
 
+// Its inputs are x, weights, scale, bias, the states, and maybe a mask.
+template <CellKind kCell>
+class RecurrentReader : public Reader {
+  static constexpr int kStates = 4;
+
+  absl::Status Init(const Attrs&) override {
+    attrs_.cell = kCell;
+    const int end = kStates + attrs_.states(), masks = input_types().size() - end;
+    if (masks > 1) return Invalid("mask must hold at most 1 tensor, not ", masks);
+    operands_.push_back(masks ? end : kAbsent);
+    for (int i = kStates; i < end; ++i) operands_.push_back(i);
+    return absl::OkStatus();
+  }
+
+  absl::Status Describe(Inputs inputs, Work* work) const override {
+    Recurrence r = attrs_;
+    const TensorShape &x = inputs[0].shape, &weights = inputs[kWeights].shape;
+    TF_RETURN_IF_ERROR(CheckRank(x, "x", 3));
+    TensorShape sums;
+    for (int s = 0; s < r.states(); ++s) {
+      const TensorShape& state = inputs[kStates + s].shape;
+      TF_RETURN_IF_ERROR(CheckRank(state, s ? "c" : "h", 2));
+      r.state_batch[s] = state.dim_size(0);
+      r.units = state.dim_size(1);
+      if (weights.dims() != 2 || weights.dim_size(0) != r.units ||
+          weights.dim_size(1) != x.dim_size(2) || x.dim_size(2) % r.gates() ||
+          x.dim_size(2) / r.gates() != r.units) {
+        return Invalid("x ", x.DebugString(), ", weights ", weights.DebugString(), " and a state ",
+                       state.DebugString(), " must be [steps, batch, ", r.gates(), " n], [n, ",
+                       r.gates(), " n] and [batch, n]");
+      }
+    }
+    TF_RETURN_IF_ERROR(ReadMatrixShape(TensorShape({r.units}), weights, &sums).status());
+    r.steps = x.dim_size(0);
+    r.x_batch = x.dim_size(1);
+    if (operands_[kMask] != kAbsent) {
+      const TensorShape& mask = inputs[operands_[kMask]].shape;
+      if (mask.dims() != 2 || mask.dim_size(0) != r.steps) {
+        return Invalid("mask must be [", r.steps, ", batch], but has shape ", mask.DebugString());
+      }
+      r.mask_batch = mask.dim_size(1);
+    }
+    for (const int64_t size : {r.x_batch, r.mask_batch, r.state_batch[0], r.state_batch[1]}) {
+      if (r.batch == 1) r.batch = size;
+      if (size != 1 && size != r.batch) {
+        return Invalid("batch sizes ", r.batch, " and ", size, " do not broadcast");
+      }
+    }
+    if (r.steps > INT32_MAX) return Invalid("x has ", r.steps, " steps; the limit is ", INT32_MAX);
+    TF_ASSIGN_OR_RETURN(r.scale, ReadPerChannel(inputs, {2, "scale"}, Channels(sums), work));
+    TF_ASSIGN_OR_RETURN(r.bias, ReadPerChannel(inputs, {3, "bias"}, Channels(sums), work));
+    work->operation = RecurrentOp{r};
+    return TensorShape::BuildTensorShape({r.steps + r.states(), r.batch, r.units}, &work->shape);
+  }
+
+  Recurrence attrs_;
+};
+
 // TensorFlow's ConcatV2 of codes, so that it need not end a chain.
 class ConcatReader : public Reader {
   absl::Status Init(const Attrs&) override {
@@ -584,6 +642,8 @@ const auto& Makers() {
       {"OctetResizeBilinear", Make<ResizeReader>},
       {"OctetLayerNorm", Make<LayerNormReader>},
       {"OctetAttention", Make<AttentionReader>},
+      {"OctetLSTM", Make<RecurrentReader<CellKind::kLstm>>},
+      {"OctetGRU", Make<RecurrentReader<CellKind::kGru>>},
       {"ConcatV2", Make<ConcatReader>},
       {"Reshape", Make<ReshapeReader>}};
   return makers;

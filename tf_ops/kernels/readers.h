@@ -42,7 +42,7 @@ struct Work {
 
 class Reader {
  public:
-  static constexpr int kWeights = 1;  // the input that holds those of a ConvOp
+  static constexpr int kWeights = 1;  // the input that holds those of a ConvOp or a RecurrentOp
   static constexpr int kAbsent = -1;
 
   static absl::StatusOr<std::unique_ptr<Reader>> Create(const tensorflow::NodeDef& node);

@@ -272,6 +272,47 @@ REGISTER_OP("OctetAttention")
     .Attr("quantized: bool = false")
     .SetShapeFn(Countable<AttentionShape>);
 
+template <int kStates>
+absl::Status RecurrentShape(InferenceContext* c) {
+  constexpr int kFirstState = 4;
+  ShapeHandle x, weights, part;
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 3, &x));
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(1), 2, &weights));
+  ShapeHandle batch = c->Vector(c->Dim(x, 1));
+  for (int i = kFirstState; i < c->num_inputs(); ++i) {
+    TF_RETURN_IF_ERROR(c->WithRank(c->input(i), 2, &part));
+    const ShapeHandle own = c->Vector(c->Dim(part, i >= kFirstState + kStates));
+    TF_RETURN_IF_ERROR(BroadcastBinaryOpOutputShapeFnHelper(c, batch, own, true, &batch));
+  }
+  DimensionHandle rows;
+  TF_RETURN_IF_ERROR(c->Add(c->Dim(x, 0), kStates, &rows));
+  c->set_output(0, c->MakeShape({rows, c->Dim(batch, 0), c->Dim(weights, 0)}));
+  return absl::OkStatus();
+}
+
+REGISTER_OP("OctetLSTM")
+    .Input("x: float")
+    .Input("weights: int8")
+    .Input("scale: float")
+    .Input("bias: float")
+    .Input("h: float")
+    .Input("c: float")
+    .Input("mask: Tmask")
+    .Output("output: float")
+    .Attr("Tmask: list({uint8}) >= 0")
+    .SetShapeFn(Countable<RecurrentShape<2>>);
+
+REGISTER_OP("OctetGRU")
+    .Input("x: float")
+    .Input("weights: int8")
+    .Input("scale: float")
+    .Input("bias: float")
+    .Input("h: float")
+    .Input("mask: Tmask")
+    .Output("output: float")
+    .Attr("Tmask: list({uint8}) >= 0")
+    .SetShapeFn(Countable<RecurrentShape<1>>);
+
 // Several model ops as one node. kernels/chain_pass.cc makes it when a graph is loaded, so it is in
 // no saved model and may change freely. Its values are numbered: the inputs, the constants, and the
 // output of each node. An input that is a variable's handle stands for the variable's value.

@@ -69,7 +69,7 @@ def _module(prepared: Prepared, bodies: dict[Key, Any], resources: Sequence[Any]
 
 
 def _note(key: Key, graph: Graph, plan: Plan) -> list[str]:
-    layers = list(filter(_is_layer, graph.nodes))
+    layers = list(filter(_is_layer, graph.flat().nodes))
     floats = [node.name for node in layers if node not in plan.placement.int8]
     if not layers:
         return []

@@ -29,7 +29,9 @@ def make_portable(folder: Path) -> None:
             node.op = _RENAMED[node.op]
         elif node.op.startswith("Octet"):
             raise ValueError(f"{node.name} is an {node.op}, which has no form in stock ops.")
-    graph.library.function.extend(f.function_def for f in functions.traced.values())
+    for function in functions.traced.values():
+        loops = function.graph.as_graph_def().library.function
+        graph.library.function.extend([function.function_def, *loops])
 
     used = meta_graph.meta_info_def.stripped_op_list
     used.ClearField("op")

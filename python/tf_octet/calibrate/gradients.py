@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
+from tf_octet.ir.control import Handover
 from tf_octet.ir.graph import Node, Tensor
 from tf_octet.ir.stock import Stock
 from tf_octet.operators import Weighted
@@ -14,6 +15,8 @@ def send_back(
     node: Node, inputs: list[tf.Tensor], outputs: list[tf.Tensor], arriving: dict[int, tf.Tensor]
 ) -> list[tuple[Tensor, tf.Tensor]]:
     """Takes the gradients of outputs, by index. Inputs that have no gradient are left out."""
+    if isinstance(node, Handover):
+        return [(node.inputs[index], gradient) for index, gradient in arriving.items()]
     if not arriving or node.stateful or node.graphs or (isinstance(node, Stock) and node.functions):
         return []
     try:
@@ -30,7 +33,7 @@ def _by_tape(
     watched = {
         tensor: tf.identity(value)
         for tensor, value in zip(node.inputs, inputs, strict=True)
-        if tensor.dtype.is_floating and tensor.value is None
+        if tensor.value is None and (tensor.dtype.is_floating or _is_list(node, tensor))
     }
     if not watched:
         return []
@@ -44,10 +47,15 @@ def _by_tape(
     return [(tensor, _finite(gradient)) for tensor, gradient in pairs if gradient is not None]
 
 
+def _is_list(node: Node, tensor: Tensor) -> bool:
+    """Loops read and write their sequences through these."""
+    return tensor.dtype == tf.variant and node.kind.startswith("TensorList")
+
+
 def _finite(gradient: tf.Tensor | tf.IndexedSlices) -> tf.Tensor:
     """Drops the gradient where it is undefined, as for a square root at zero."""
     dense = tf.convert_to_tensor(gradient)
-    if tf.math.is_finite(tf.reduce_sum(dense)):
+    if dense.dtype == tf.variant or tf.math.is_finite(tf.reduce_sum(dense)):
         return dense
     return tf.where(tf.math.is_finite(dense), dense, tf.zeros_like(dense))
 

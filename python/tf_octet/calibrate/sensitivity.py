@@ -16,6 +16,7 @@ import tensorflow as tf
 from tf_octet.calibrate import samples
 from tf_octet.calibrate.gradients import send_back
 from tf_octet.ir import execute
+from tf_octet.ir.control import Handover
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 
 
@@ -36,28 +37,32 @@ def probes(graph: Graph, batch: samples.Batch, random: np.random.Generator) -> I
     """Yields the float tensors from last to first.
 
     Errors are relative to the size of each output. A tensor that no gradient reaches, such as the
-    input of an ArgMax or of a loop, counts as an output itself.
+    input of an ArgMax, counts as an output itself. One in a loop comes once for each iteration.
     """
     visits = list(execute.walk(graph, batch))
     gradients: dict[Tensor, tf.Tensor] = {}
+    ends = set(graph.outputs)
 
     def gradient_at(tensor: Tensor, value: tf.Tensor) -> tf.Tensor:
         gradient = gradients.pop(tensor, None)
         if gradient is None:
             return _signs(value, random)
-        return gradient + _signs(value, random) if tensor in graph.outputs else gradient
+        return gradient + _signs(value, random) if tensor in ends else gradient
 
     while visits:
         node, inputs, outputs = visits.pop()
-        arriving = {
-            index: gradient_at(tensor, value)
-            for index, (tensor, value) in enumerate(zip(node.outputs, outputs, strict=True))
-            if tensor.dtype.is_floating
-        }
-        for index, gradient in arriving.items():
-            yield Probe(node.outputs[index], outputs[index], gradient, node, inputs)
+        arriving = {}
+        for index, (tensor, value) in enumerate(zip(node.outputs, outputs, strict=True)):
+            # A loop's variable that nothing reads stands for no output.
+            idle = isinstance(node, Handover) and tensor not in gradients and tensor not in ends
+            if tensor.dtype.is_floating and not idle:
+                arriving[index] = gradient_at(tensor, value)
+                yield Probe(tensor, value, arriving[index], node, inputs)
+            elif tensor in gradients:
+                arriving[index] = gradients.pop(tensor)
         for tensor, gradient in send_back(node, inputs, outputs, arriving):
-            gradients[tensor] = gradients[tensor] + gradient if tensor in gradients else gradient
+            known = gradients.get(tensor)
+            gradients[tensor] = gradient if known is None else tf.add_n([known, gradient])
     for tensor, array in zip(graph.inputs, batch, strict=True):
         if tensor.dtype.is_floating:
             value = tf.convert_to_tensor(array, tensor.dtype)

@@ -33,6 +33,7 @@ class Statistics:
         sensitivity: For the same tensors.
         layer_inputs: For each weighted int8 node.
         row_examples: For those among them that can quantize dynamically.
+        unreached: The nodes that never ran on any values, as in a branch that was not taken.
         too_small: The nodes for which int8 pays on no batch, with the reason.
         ignored: The samples that were left out, because one of them dwarfs all others.
     """
@@ -42,6 +43,7 @@ class Statistics:
     sensitivity: dict[Tensor, Sensitivity]
     layer_inputs: dict[Weighted, LayerInputs]
     row_examples: dict[Weighted, RowExamples]
+    unreached: set[Node]
     too_small: dict[Node, str]
     ignored: Sequence[int] = ()
 
@@ -97,7 +99,7 @@ def _forward(
     covariance: bool,
     progress: bool,
 ) -> Statistics:
-    ordered = [node for node in graph.nodes if isinstance(node, Operator) and node in nodes]
+    ordered = [node for node in graph.flat().nodes if isinstance(node, Operator) and node in nodes]
     on_codes = [node for node in ordered if node.codings[0].needs_ranges]
     tensors = [t for n in on_codes for t in n.inputs + n.outputs if t.dtype == tf.float32]
     layers = [node for node in ordered if isinstance(node, Weighted)]
@@ -109,11 +111,16 @@ def _forward(
         {tensor: Sensitivity(tensor.channels or 1) for tensor in tensors},
         {node: LayerInputs(node, patches, covariance) for node in layers},
         {node: RowExamples(node) for node in layers if any(c.is_dynamic for c in node.codings)},
-        dict.fromkeys(ordered, ""),
+        set(ordered),
+        {node: reason for node in ordered if (reason := node.too_small(None))},
     )
     shown = samples.shown(batches, "Calibrating", progress)
     for batch, numbers in zip(shown, samples.numbered(batches), strict=True):
         _observe(graph, batch, numbers.start, statistics)
+    for node in layers:
+        if node in statistics.unreached:
+            del statistics.layer_inputs[node]
+            statistics.row_examples.pop(node, None)
     return statistics
 
 
@@ -121,9 +128,13 @@ def _observe(graph: Graph, batch: samples.Batch, first: int, statistics: Statist
     count = samples.size(batch)
     unseen = dict(statistics.peaks)
     for node, inputs, outputs in execute.walk(graph, batch):
+        # A loop writes its tensors anew in each iteration.
+        unseen.update({t: statistics.peaks[t] for t in node.outputs if t in statistics.peaks})
         for tensor, value in zip(node.inputs + node.outputs, inputs + outputs, strict=True):
             if peaks := unseen.pop(tensor, None):
                 peaks.add(samples.by_sample(tensor, value, count), first, count)
+        if node in statistics.unreached and any(value.shape.num_elements() for value in outputs):
+            statistics.unreached.remove(node)
         if isinstance(node, Operator) and node in statistics.too_small:
             if reason := node.too_small([value.shape for value in inputs]):
                 statistics.too_small[node] = reason

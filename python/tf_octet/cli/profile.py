@@ -96,6 +96,9 @@ class Profiler:
             if node.op in _SUMMED_AXES:
                 weights = shapes[_tensor(node.input[1])]
                 macs = math.prod(output) * math.prod(weights[: _SUMMED_AXES[node.op]])
+            elif node.op in ("OctetLSTM", "OctetGRU"):
+                weights = shapes[_tensor(node.input[1])]
+                macs = math.prod(shapes[_tensor(node.input[0])]) * weights[0]
             elif node.op == "OctetAttention":
                 key_size, value_size = node.attr["key_size"].i, node.attr["value_size"].i
                 pairs = math.prod(output) // value_size * shapes[_tensor(node.input[1])][1]

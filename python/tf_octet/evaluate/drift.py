@@ -7,7 +7,6 @@ op that rounds gets a twin that writes float32, which shows the values before th
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -17,11 +16,10 @@ from tf_octet.frontend import naming
 from tf_octet.frontend.endpoint import Endpoint
 from tf_octet.frontend.freeze import freeze
 from tf_octet.ir import execute
-from tf_octet.ir.graph import Array, Graph, Node, Tensor
+from tf_octet.ir.graph import Array, Graph, Node
 from tf_octet.ir.importer import import_function
 from tf_octet.ir.scheme import ACTIVATION_CODES
 from tf_octet.ir.stock import Stock, op_name
-from tf_octet.operators.base import Call
 
 
 class Drift:
@@ -34,11 +32,8 @@ class Drift:
     def __init__(self, endpoint: Endpoint, layers: Iterable[str]) -> None:
         [graph], self._resources = freeze([import_function(endpoint.function, {})])
         self.is_portable = not any(node.kind.startswith("Octet") for node in graph.all_nodes())
-        rounding = [node for node in graph.nodes if isinstance(node, Stock) and _rounds(node)]
-        counters = list(map(_counter, rounding))
-        outputs = [counter.output for counter in counters]
-        self._count = execute.as_function(Graph([*graph.nodes, *counters], graph.inputs, outputs))
-        self._totals = np.zeros((len(counters), 2), np.int64)
+        self._counters: list[_Counter] = []
+        self._count = execute.as_function(graph.everywhere(self._with_counters), [])
 
         specs = endpoint.interface.flat_specs
         inputs = {tensor: spec.name for tensor, spec in zip(graph.inputs, specs, strict=True)}
@@ -50,14 +45,23 @@ class Drift:
             scope = node.name.rpartition("/")[0]
             return spelled.get(scope, scope)
 
-        self._names = naming.distinct(map(name, rounding))
+        self._names = naming.distinct(name(counter.counted) for counter in self._counters)
+
+    def _with_counters(self, graph: Graph) -> Graph:
+        counters = [
+            _Counter(name=node.name, inputs=node.inputs, outputs=[], counted=node)
+            for node in graph.nodes
+            if isinstance(node, Stock) and _rounds(node)
+        ]
+        self._counters += counters
+        return Graph([*graph.nodes, *counters], graph.inputs, graph.outputs)
 
     def add(self, batch: Sequence[Array]) -> None:
-        self._totals += np.array(self._count(*batch), np.int64).reshape(-1, 2)
+        self._count(*batch)
 
     def shares(self) -> dict[str, float]:
         """For each tensor with a fixed range, by the input or the layer that it comes from."""
-        clipped, counts = self._totals.T
+        clipped, counts = np.reshape([each.totals.numpy() for each in self._counters], (-1, 2)).T
         return dict(zip(self._names, (clipped / np.maximum(counts, 1)).tolist(), strict=True))
 
 
@@ -66,9 +70,22 @@ def _rounds(node: Stock) -> bool:
     return has_epilogue or node.op == "OctetQuantize"
 
 
-def _counter(node: Stock) -> Call:
-    output, function = Tensor("counts", tf.int64, (2,)), functools.partial(_count, node)
-    return Call(name=node.name, inputs=node.inputs, outputs=[output], function=function, label="")
+@dataclasses.dataclass(eq=False, kw_only=True)
+class _Counter(Node):
+    """Adds up `_count` in a variable, which works from inside a loop too."""
+
+    counted: Stock
+    totals: tf.Variable = dataclasses.field(
+        default_factory=lambda: tf.Variable([0, 0], dtype=tf.int64)
+    )
+
+    @property
+    def stateful(self) -> bool:
+        return True
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        self.totals.assign_add(_count(self.counted, *inputs))
+        return []
 
 
 def _count(node: Stock, *inputs: tf.Tensor) -> tf.Tensor:

@@ -80,6 +80,10 @@ def _selected(graph: Graph) -> set[Tensor]:
     scored: set[Tensor] = set()
     selected: set[Tensor] = set()
     for node in graph.nodes:
+        if node.holds_layers:
+            scored.update(node.outputs)
+            if any(_selected(inner).intersection(inner.outputs) for inner in node.graphs):
+                selected.update(node.outputs)
         if isinstance(node, Weighted):
             scored.update(node.outputs)
         elif not scored.isdisjoint(node.inputs):

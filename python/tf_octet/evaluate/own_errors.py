@@ -28,6 +28,7 @@ class OwnError:
     """Sums for one node.
 
     Attributes:
+        probes: How often it was measured.
         sqnr: Of its result, when it alone runs in int8.
         by_sample: The squared output error that it causes, to first order. It is a noisy estimate.
         by_channel: The same if its channels' errors are independent, which is much steadier.
@@ -37,6 +38,7 @@ class OwnError:
         input_noise: The squared error of all of them.
     """
 
+    probes: int = 0
     sqnr: Sqnr = dataclasses.field(default_factory=Sqnr)
     by_sample: float = 0.0
     by_channel: float = 0.0
@@ -68,6 +70,7 @@ class OwnErrors:
         if not isinstance(node, Operator) or node not in self.by_node:
             return
         own = self.by_node[node]
+        own.probes += 1
         result = self._alone(node, probe.inputs, own)
         own.sqnr.add(probe.value, result)
         effect = samples.by_sample(probe.tensor, probe.gradient * (result - probe.value), count)

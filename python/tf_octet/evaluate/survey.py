@@ -57,7 +57,7 @@ class Survey:
         work: The multiply-adds of each layer, for one sample.
         errors: What each int8 node does wrong by itself.
         nodes: Those of `work` and of `errors`, in running order.
-        values: For their results.
+        values: For their results, outside loops and branches.
     """
 
     def __init__(
@@ -71,12 +71,13 @@ class Survey:
         example = batches[0] if batches else None
         state.reset()
         counts = cost.multiply_adds(graph, example)
-        self.plan = plan
+        self.plan, nodes = plan, graph.flat().nodes
         self.samples = sum(map(samples.size, batches))
         self.work = {node: round(n / samples.size(example or ())) for node, n in counts.items()}
-        self.errors = OwnErrors(plan, graph.nodes, len(batches))
-        self.nodes: list[Node] = [n for n in graph.nodes if n in counts or n in self.errors.by_node]
-        self.values = {n.output: Values() for n in self.nodes if len(n.outputs) == 1}
+        self.errors = OwnErrors(plan, nodes, len(batches))
+        self.nodes: list[Node] = [n for n in nodes if n in counts or n in self.errors.by_node]
+        outer = set(graph.nodes)
+        self.values = {n.output: Values() for n in self.nodes if len(n.outputs) == 1 and n in outer}
         if not batches:
             return
         # Traced, because TensorFlow never frees an eager op's kernel, which holds its weights.

@@ -119,7 +119,7 @@ class Trials:
     def _float_export(self) -> Export:
         if self._oracle.failure:
             return self.export(
-                self._planner.plan(dict.fromkeys(self._planner.graph.nodes, "float"))
+                self._planner.plan(dict.fromkeys(self._planner.graph.all_nodes(), "float"))
             )
         self._oracle.state.reset()
         return export_original(self._prepared)

@@ -18,6 +18,11 @@ Enter = Callable[[Graph, Sequence[tf.Tensor]], Generator[Any, None, Values]]
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
+class Handover(Node):
+    """Values that pass into a nested graph or out of one. It exists only during a walk."""
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
 class Control(Node):
     """A node that runs its `graphs`. `op` is the type of the stock op that it came from."""
 
@@ -38,6 +43,9 @@ class Control(Node):
 
     def fingerprint(self) -> Hashable:
         return tuple(node.fingerprint() for graph in self.graphs for node in graph.nodes)
+
+    def is_condition(self, graph: Graph) -> bool:
+        return isinstance(self, Loop) and graph is self.graphs[0]
 
     def trace(self, run: Run, inputs: Values) -> Values:
         """Adds the node to the function that is being traced."""

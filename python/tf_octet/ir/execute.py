@@ -5,18 +5,20 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_octet.ir.control import Control
+from tf_octet.ir.control import Control, Handover
 from tf_octet.ir.graph import Graph, Node, Tensor
 from tf_octet.ir.stock import op_name
 
 Visit = tuple[Node, list[tf.Tensor], list[tf.Tensor]]
 Known = Callable[[Tensor], tf.Tensor]
+Inside = Callable[[Node], bool]
 
 # Below this size an array is a bias, a scale or a shape, and always a constant of the graph.
 _MIN_BULKY_BYTES = 4096
@@ -44,7 +46,7 @@ def run(
     known: Known = known_value,
 ) -> list[tf.Tensor]:
     """Computes `tensors`, by default the outputs. `known` supplies constants and captures."""
-    visits = _walk(graph.pruned(tensors), inputs, known, inside=False)
+    visits = _walk(graph.pruned(tensors), inputs, known, lambda _: False)
     while True:
         try:
             next(visits)
@@ -52,10 +54,13 @@ def run(
             return list(end.value)
 
 
-def walk(graph: Graph, inputs: Sequence[Any], inside: bool = False) -> Iterator[Visit]:
+def walk(
+    graph: Graph, inputs: Sequence[Any], inside: Inside = operator.attrgetter("holds_layers")
+) -> Iterator[Visit]:
     """Runs the graph, and yields each node with the values of its inputs and outputs.
 
-    With `inside`, a loop or a branch comes after the nodes that it ran, in each iteration.
+    For a loop or a branch that is `inside`, it yields the nodes of each iteration instead, with a
+    `Handover` before each graph and after the last.
     """
     return _walk(graph, inputs, known_value, inside)
 
@@ -74,7 +79,7 @@ def as_function(graph: Graph, tensors: Sequence[Tensor] | None = None) -> Callab
 
 
 def _walk(
-    graph: Graph, arguments: Sequence[Any], known: Known, inside: bool
+    graph: Graph, arguments: Sequence[Any], known: Known, inside: Inside
 ) -> Generator[Visit, None, list[tf.Tensor]]:
     pairs = zip(graph.inputs, arguments, strict=True)
     values = {tensor: tf.convert_to_tensor(value, tensor.dtype) for tensor, value in pairs}
@@ -85,24 +90,46 @@ def _walk(
         # The trailing slash reopens a scope, so the nodes of one layer share its name.
         with tf.name_scope(op_name(node.name) + "/") if tracing else contextlib.nullcontext():
             inputs = [values[t] if t in values else known(t) for t in node.inputs]
+            handover = None
             if not isinstance(node, Control):
                 outputs = node.compute(*inputs)
             elif tracing:
                 outputs = node.trace(functools.partial(run, known=known), inputs)
-            elif inside:
-                enter = functools.partial(_walk, known=known, inside=True)
-                outputs = yield from node.interpret(enter, inputs)
+            elif inside(node):
+                handover, outputs = yield from _enter(node, inputs, inside)
             else:
                 outputs = _compiled(node)(*inputs)
         for tensor, value in zip(node.outputs, outputs, strict=True):
             if tracing:
                 value.set_shape(tensor.shape)
             values[tensor] = value
-        yield node, inputs, outputs
+        yield (handover, outputs, outputs) if handover else (node, inputs, outputs)
         for tensor in node.inputs:
             if last_reader[tensor] is node:
                 values.pop(tensor, None)
     return [values[t] if t in values else known(t) for t in graph.outputs]
+
+
+def _enter(
+    node: Control, inputs: list[tf.Tensor], inside: Inside
+) -> Generator[Visit, None, tuple[Handover, list[tf.Tensor]]]:
+    """Gives the last handover, and the node's results."""
+    # A loop passes on the very objects that it got, which tells where each came from.
+    origins = list(zip(inputs, node.inputs, strict=True))
+
+    def handover(values: Sequence[tf.Tensor], targets: list[Tensor]) -> Handover:
+        sources = {id(value): tensor for value, tensor in origins}
+        return Handover(name=node.name, inputs=[sources[id(v)] for v in values], outputs=targets)
+
+    def enter(graph: Graph, values: Sequence[tf.Tensor]) -> Generator[Visit, None, list[tf.Tensor]]:
+        yield handover(values, graph.inputs), list(values), list(values)
+        results = yield from _walk(graph, values, known_value, inside)
+        if not node.is_condition(graph):
+            origins[:] = zip(results, graph.outputs, strict=True)
+        return results
+
+    outputs = yield from node.interpret(enter, inputs)
+    return handover(outputs, node.outputs), outputs
 
 
 def _compiled(node: Control) -> Callable[..., list[tf.Tensor]]:

@@ -113,6 +113,16 @@ class Node:
         """Whether the node must run, and in its place, even if nothing reads its outputs."""
         return False
 
+    @property
+    def has_weights(self) -> bool:
+        """Whether it is a layer whose weights can be int8, or holds one."""
+        return any(node.has_weights for graph in self.graphs for node in graph.nodes)
+
+    @property
+    def holds_layers(self) -> bool:
+        """Whether it is a loop or a branch whose nodes are calibrated and planned one by one."""
+        return bool(self.graphs) and self.has_weights
+
     def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         """Runs the node eagerly, or adds it to the graph that is being traced."""
         raise NotImplementedError
@@ -157,6 +167,17 @@ class Graph:
 
     def all_nodes(self) -> Iterator[Node]:
         return (node for graph in self.all_graphs() for node in graph.nodes)
+
+    def flat(self) -> Graph:
+        """A view for analysis, which cannot run. A node that holds layers follows its own nodes."""
+        flat = Graph([], list(self.inputs), list(self.outputs))
+        for node in self.nodes:
+            for inner in map(Graph.flat, node.graphs if node.holds_layers else ()):
+                flat.nodes += inner.nodes
+                flat.inputs += inner.inputs
+                flat.outputs += inner.outputs
+            flat.nodes.append(node)
+        return flat
 
     def everywhere(self, change: Callable[[Graph], Graph]) -> Graph:
         """Applies `change` to this graph, and then to each graph inside the result."""

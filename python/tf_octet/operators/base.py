@@ -99,6 +99,11 @@ class Operator(Node):
         return self.codings[0].weights is not None
 
     @property
+    def rangeless_coding(self) -> Coding | None:
+        """The first of its codings that needs no calibration."""
+        return next((coding for coding in self.codings if not coding.needs_ranges), None)
+
+    @property
     def grid(self) -> Grid | None:
         """The encoding that training gave its output."""
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,21 +20,20 @@ from tf_octet.operators.base import Operator
 def multiply_adds(graph: Graph, batch: Sequence[Any] | None) -> dict[Node, int]:
     """Counts the work on one batch, for each node that has weights or sums products.
 
-    A loop or a branch counts all that it ran. Where it ran no product, and without a batch, this
-    is an estimate: one pass through its costliest graph, with free dimensions of 1.
+    A node in a loop counts every iteration. A loop or a branch that holds no layer of ours counts
+    all that it ran. Where it ran no product, and without a batch, this is an estimate: one pass
+    through its costliest graph, with free dimensions of 1.
     """
+    nodes = [node for node in graph.flat().nodes if not node.holds_layers]
+    counts = {node: count for node in nodes if (count := _estimate(node)) is not None}
     if batch is None:
-        counts = {node: _estimate(node) for node in graph.nodes}
-    else:
-        rows = next((len(array) for array in batch if array.shape), 1)
-        outer, inside, counts = set(graph.nodes), 0, {}
-        for node, inputs, outputs in execute.walk(graph, batch, inside=True):
-            count = _work(node, [t.shape for t in inputs + outputs], rows)
-            if node not in outer:
-                inside += count or 0
-            else:
-                counts[node], inside = (inside or _estimate(node)) if node.graphs else count, 0
-    return {node: count for node, count in counts.items() if count is not None}
+        return counts
+    rows = next((len(array) for array in batch if array.shape), 1)
+    owners = {n: node for node in nodes for g in node.graphs for n in g.all_nodes()}
+    ran: Counter[Node] = Counter()
+    for node, inputs, outputs in execute.walk(graph, batch, lambda _: True):
+        ran[owners.get(node, node)] += _work(node, [t.shape for t in inputs + outputs], rows) or 0
+    return {node: ran[node] or (count if node.graphs else 0) for node, count in counts.items()}
 
 
 def _estimate(node: Node) -> int | None:

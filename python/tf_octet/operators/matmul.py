@@ -75,16 +75,20 @@ def _portable(x: tf.Tensor, weights: tf.Tensor, input_zero_point: int, **rest: A
     return portable_epilogue(_product(centred(x, input_zero_point), weights), **rest)
 
 
-def _portable_dynamic(
-    x: tf.Tensor, weights: tf.Tensor, input_scale: tf.Tensor, input_bias: tf.Tensor, **rest: Any
-) -> tf.Tensor:
-    y = x * input_scale + input_bias
+def rounded_rows(y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The codes of dynamic quantization less their zero points, and each row's scale."""
     low = tf.minimum(tf.reduce_min(y, -1, keepdims=True), 0.0)
     high = tf.maximum(tf.reduce_max(y, -1, keepdims=True), 0.0)
     scale = tf.maximum((high - low) * (1 / ROW_CODES.largest), _SMALLEST_ROW_SCALE)
     inverse = 1.0 / scale
     lowest = tf.math.rint(low * inverse)  # Minus the zero point.
-    codes = tf.minimum(tf.math.rint(y * inverse), lowest + float(ROW_CODES.largest))
+    return tf.minimum(tf.math.rint(y * inverse), lowest + float(ROW_CODES.largest)), scale
+
+
+def _portable_dynamic(
+    x: tf.Tensor, weights: tf.Tensor, input_scale: tf.Tensor, input_bias: tf.Tensor, **rest: Any
+) -> tf.Tensor:
+    codes, scale = rounded_rows(x * input_scale + input_bias)
     t = _product(codes, weights) * scale
     return portable_epilogue(t if rest["out_type"] == tf.float32 else refusing_nan(t), **rest)
 

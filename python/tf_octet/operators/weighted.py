@@ -94,9 +94,7 @@ class Weighted(Fused):
         return output
 
     def obstacle(self) -> str | None:
-        if len(self.matrix(self.weights)) <= MAX_PRODUCTS:
-            return None
-        return f"it sums more than {MAX_PRODUCTS} products, which could overflow int32"
+        return too_deep(self.matrix(self.weights))
 
     def multiply_adds(self, shapes: Sequence[Any]) -> int | None:
         return int(math.prod(shapes[-1])) * len(self.matrix(self.weights))
@@ -139,6 +137,12 @@ class Filter(Weighted, Sliding):
 
     def window_attrs(self) -> dict[str, Any]:
         return self.window.attrs() | {"dilations": self.window.dilations}
+
+
+def too_deep(matrix: Array) -> str | None:
+    if len(matrix) <= MAX_PRODUCTS:
+        return None
+    return f"it sums more than {MAX_PRODUCTS} products, which could overflow int32"
 
 
 def constant_weights(node: Stock) -> Array | None:

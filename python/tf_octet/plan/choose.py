@@ -21,11 +21,12 @@ from tf_octet.plan.compensate import compensate
 from tf_octet.plan.correct_bias import correct_bias
 from tf_octet.plan.float_shortcuts import float_shortcuts
 from tf_octet.plan.place import place
-from tf_octet.plan.smooth import smooth
+from tf_octet.plan.smooth import Choice, in_common, smooth
 
 # Per-row scales make the layer before write floats. All the layers that keep fixed scales to save
 # that may together add this part to the error.
 _FIXED_ALLOWANCE = 0.1
+_UNREACHED = "the calibration data never reaches it"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,18 +76,33 @@ class Planner:
             )
         self._ranges: dict[Hashable, ranges.Range] = {}
         self._weights: dict[Hashable, Weights] = {}
+        groups = tied.repeated(graph)
+        self._repeated = {node for group in groups for node in group}
+        self._rangeless: dict[Node, Coding] = {
+            node: coding
+            for node in (*self.statistics.unreached, *self._repeated)
+            if isinstance(node, Operator) and (coding := node.rangeless_coding)
+        }
         self._unfit = self._unfit_nodes()
         self._grids = learnt.grids_of(graph)
         self._heads = tied.heads_of(graph)
         self._ceilings = {
             node.output: node.activation.high
-            for node in graph.nodes
+            for node in graph.flat().nodes
             if isinstance(node, Fused) and 0 <= node.activation.low < node.activation.high
             if not node.grid
         }
         with _one_blas_thread():
             self._smoothed = {n: smooth(n, self.statistics) for n in self.statistics.row_examples}
             self._dynamic = self._choose_row_scales()
+            self._smoothings: dict[Node, Smoothing] = {
+                node: choice.smoothing for node, choice in self._smoothed.items()
+            }
+            for group in groups:
+                seen: dict[Weighted, Choice] = {
+                    n: self._smoothed[n] for n in group if n in self._smoothed
+                }
+                self._smoothings |= dict.fromkeys(group, in_common(seen, self.statistics))
 
     def plan(
         self,
@@ -97,12 +113,16 @@ class Planner:
         with _one_blas_thread():
             floats = {**self._unfit, **(keep_float or {})}
             chosen = self._dynamic if self.effort.row_scales else {}
-            return self._plan(place(self.graph, floats, {**chosen, **(codings or {})}))
+            return self._plan(
+                place(self.graph, floats, {**chosen, **self._rangeless, **(codings or {})})
+            )
 
     def _choose_row_scales(self) -> dict[Node, Coding]:
         """The products that do better with a scale for each row than with fixed scales."""
-        fixed = place(self.graph, self._unfit)
-        choices = {node: choice for node, choice in self._smoothed.items() if node in fixed.int8}
+        fixed = place(self.graph, self._unfit, self._rangeless)
+        choices = {
+            n: c for n, c in self._smoothed.items() if n in fixed.int8 and n not in self._rangeless
+        }
         if not choices:
             return {}
         errors = {tie: found.error for tie, found in self._tie_ranges(fixed).items()}
@@ -135,9 +155,9 @@ class Planner:
             if tie not in wide:
                 encodings |= tie.encodings(self._within_clamps(tie, found), found.zero_point)
         smoothings: dict[Node, Smoothing] = {
-            node: choice.smoothing
-            for node, choice in self._smoothed.items()
-            if node in placement.int8 and placement.int8[node].is_dynamic
+            node: self._smoothings.get(node, NO_SMOOTHING)
+            for node, coding in placement.int8.items()
+            if coding.is_dynamic
         }
         weights: dict[Node, Weights] = {}
         for node, coding in placement.int8.items():
@@ -150,11 +170,13 @@ class Planner:
     def _unfit_nodes(self) -> dict[Node, str]:
         peaks = self.statistics.peaks
         endless = {tensor for tensor in peaks if not np.isfinite(peaks[tensor].reach).all()}
-        return self.statistics.too_small | {
+        unfit = {
             node: "it meets NaN or infinity on the calibration data"
-            for node in self.graph.nodes
+            for node in self.graph.flat().nodes
             if not endless.isdisjoint(node.inputs + node.outputs)
         }
+        unreached = [node for node in self.statistics.unreached if node not in self._rangeless]
+        return dict.fromkeys(unreached, _UNREACHED) | self.statistics.too_small | unfit
 
     def _range(self, tie: Tie, summed: bool) -> ranges.Range:
         if fixed := learnt.range_of(tie, self._grids):
@@ -191,16 +213,16 @@ class Planner:
         if key not in self._weights:
             weights = node.nearest(coding.weights, input_scale)
             if isinstance(node, Weighted):
-                inputs = self.statistics.layer_inputs[node]
-                # Compensation moves weights from their nearest codes, which a tied table needs.
-                is_head = any(node is head for head, _ in self._heads.values())
-                if self.effort.compensate and not is_head:
+                inputs = self.statistics.layer_inputs.get(node)
+                # Compensation moves weights from their nearest codes, which others may share.
+                shared = node in self._repeated or any(node is h for h, _ in self._heads.values())
+                if inputs and self.effort.compensate and not shared:
                     weights = compensate(node, coding.weights, input_scale, weights, inputs)
                 if shift.any():
                     # The shift is the inputs' mean, and it passes through the unrounded weights.
                     bias = node.bias + shift.astype(np.float64) @ node.weights
                     weights = dataclasses.replace(weights, bias=bias.astype(np.float32))
-                elif self.effort.correct_bias:
+                elif inputs and self.effort.correct_bias:
                     weights = correct_bias(node, input_scale, weights, inputs, coding)
             self._weights[key] = weights
         return self._weights[key]

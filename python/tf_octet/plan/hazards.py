@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from tf_octet.ir.control import Loop
 from tf_octet.ir.graph import Graph, Node, Tensor
 from tf_octet.operators import LINEAR, Fused, Lookup, Operator, Weighted
 from tf_octet.operators.movement import moved_inputs
@@ -11,16 +12,34 @@ from tf_octet.operators.movement import moved_inputs
 _ABRUPT = "a comparison, a guard or a pole after it needs unrounded values"
 _PARTIAL = "its rounding error could make the input of a logarithm or a root negative"
 _UNBOUNDED = "it scales by an inverse deviation, whose range has no bound"
+_CARRIED = "a loop carries its result into the next step, so its errors would add up"
 _SUMS = ("Add", "AddV2", "MaxPool", "Mean", "Sum")
 
 
 def needing_floats(graph: Graph, able: Sequence[Operator]) -> dict[Node, str]:
     """Gives each a reason. `able` are the nodes that could be int8."""
     return {
+        **dict.fromkeys(_carrying_state(graph), _CARRIED),
         **dict.fromkeys(_after_inverse_roots(graph), _UNBOUNDED),
         **dict.fromkeys(_before_abrupt_ops(graph, able), _ABRUPT),
         **dict.fromkeys(_before_partial_ops(graph), _PARTIAL),
     }
+
+
+def _carrying_state(graph: Graph) -> Iterator[Node]:
+    """The nodes through which a loop's variables reach their next values, with no layer between."""
+    for body in (node.graphs[1] for node in graph.nodes if isinstance(node, Loop)):
+        changing = [(a, b) for a, b in zip(body.inputs, body.outputs, strict=True) if a is not b]
+        old, new = {a for a, _ in changing if a.dtype.is_floating}, {b for _, b in changing}
+        for node in body.nodes:
+            read = node.inputs[1:] if isinstance(node, Weighted) else node.inputs  # A residual.
+            if not old.isdisjoint(read):
+                old.update(node.outputs)
+        for node in reversed(body.nodes):
+            if any(t in old and t in new for t in node.outputs):
+                new.update(node.inputs[1:] if isinstance(node, Weighted) else node.inputs)
+                if not node.has_weights:
+                    yield node
 
 
 def _before_abrupt_ops(graph: Graph, able: Sequence[Operator]) -> Iterator[Node]:

@@ -17,7 +17,7 @@ from tf_octet.operators.activation import Grid
 def grids_of(graph: Graph, implied: bool = False) -> dict[Tensor, Grid]:
     """With `implied`, moves and averages keep their input's grid, as training assumes."""
     grids: dict[Tensor, Grid] = {}
-    for node in graph.nodes:
+    for node in graph.flat().nodes:
         if isinstance(node, Operator) and node.grid:
             grids[node.output] = node.grid
         elif implied and isinstance(node, Operator) and (node.routes() or _only_averages(node)):

@@ -31,6 +31,7 @@ def place(
 
     `keep_float` gives more nodes a reason, and `codings` gives some another than their first.
     """
+    graph = graph.flat()
     able = [n for n in graph.nodes if isinstance(n, Operator) and not _obstacle(n)]
     floats = needing_floats(graph, able) | dict(keep_float or {})
     obstacles = {node: floats.get(node) or _obstacle(node) for node in graph.nodes}

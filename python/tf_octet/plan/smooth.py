@@ -7,6 +7,7 @@ row of the weights is multiplied by the same. A row's scale then follows from ta
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ _FIRST_STRENGTH = 0.5
 _OTHER_STRENGTHS = (0.0, 0.2, 0.35, 0.65, 0.8, 1.0)
 # A channel that was nearly silent on the data may not be so on other data.
 _QUIETEST = 1 / 8
+_SHARED_CANDIDATES = 4
 
 
 class Choice(NamedTuple):
@@ -52,6 +54,13 @@ def smooth(node: Weighted, statistics: Statistics) -> Choice:
     others = [choice(*best, strength) for strength in _OTHER_STRENGTHS]
     plain = Choice(examples.error(*NO_SMOOTHING), NO_SMOOTHING)
     return min([plain, *first, *others], key=lambda each: each.error)
+
+
+def in_common(choices: Mapping[Weighted, Choice], statistics: Statistics) -> Smoothing:
+    """One smoothing for layers that share their weights: the best for all of a few of theirs."""
+    own = [choice.smoothing for choice in choices.values()]
+    candidates = [NO_SMOOTHING, *own[:: -(-len(own) // _SHARED_CANDIDATES) or 1]]
+    return min(candidates, key=lambda s: sum(statistics.row_examples[n].error(*s) for n in choices))
 
 
 def _distance(reach: Array, shift: Array) -> Array:

@@ -1,8 +1,10 @@
-"""Stores an embedding table once where a product uses it too, as a language model's head does."""
+"""Stores weights once that several nodes use, such as a language model's table and its head."""
 
 from __future__ import annotations
 
 import dataclasses
+import hashlib
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -12,10 +14,13 @@ from tf_octet.operators import MatMul
 from tf_octet.operators.embedding import Embedding
 
 _FIRST_ROWS = 8
+# Two copies in int8 are still half the size of float, and each gets scales of its own.
+_FEWEST_REPEATS = 3
 
 
 def heads_of(graph: Graph) -> dict[Node, tuple[MatMul, float]]:
     """For each tied table: the product whose weights are its transpose, and their factor to it."""
+    graph = graph.flat()
     layers = [node for node in graph.nodes if isinstance(node, MatMul)]
     return {
         node: (layer, factor)
@@ -36,6 +41,16 @@ def _factor(table: Embedding, head: MatMul) -> float | None:
         return None
     columns = zip(table.table.T, head.weights, strict=True)
     return factor if all(np.allclose(x * factor, y, 1e-6, 0) for x, y in columns) else None
+
+
+def repeated(graph: Graph) -> list[list[MatMul]]:
+    """The groups of products that have the same weights, as the steps of an unrolled layer do."""
+    groups: dict[Hashable, list[MatMul]] = {}
+    for node in graph.flat().nodes:
+        if isinstance(node, MatMul):
+            digest = hashlib.sha256(np.ascontiguousarray(node.weights).data).digest()
+            groups.setdefault((node.weights.shape, digest), []).append(node)
+    return [group for group in groups.values() if len(group) >= _FEWEST_REPEATS]
 
 
 def share(plan: Plan, heads: dict[Node, tuple[MatMul, float]]) -> Plan:

@@ -29,7 +29,7 @@ def _place(graph: Graph) -> tuple[Placement, dict[Tensor, Encoding]]:
     grids = learnt.grids_of(graph, implied=True)
     floats: dict[Node, str] = {
         node: reason
-        for node in graph.nodes
+        for node in graph.flat().nodes
         if isinstance(node, Operator) and (reason := node.too_small(None))
     }
     codings: dict[Node, Coding] = {}
@@ -51,7 +51,7 @@ def _place(graph: Graph) -> tuple[Placement, dict[Tensor, Encoding]]:
         if not lacking:
             return placement, encodings
         for node in lacking:
-            if free := [coding for coding in node.codings if not coding.needs_ranges]:
-                codings[node] = free[0]
+            if free := node.rangeless_coding:
+                codings[node] = free
             else:
                 floats[node] = _REASON

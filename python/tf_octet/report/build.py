@@ -31,7 +31,8 @@ def build_report(
     report = Report(tuple(rows), min(scores.values(), default=None), survey.samples)
     if budget is not None:
         notes = [advice.on_budget(budget, report.int8_fraction), *notes]
-    floats = {n: why for n, why in survey.plan.placement.reasons.items() if n not in survey.work}
+    reasons = survey.plan.placement.reasons.items()
+    floats = {n: why for n, why in reasons if n not in survey.work and not n.holds_layers}
     return dataclasses.replace(report, notes=(*notes, *advice.on_float_ops(floats)))
 
 
@@ -48,7 +49,7 @@ def _row(survey: Survey, scores: Mapping[Tensor, float], node: Node, share: floa
         int8=coding is not None,
         reason=survey.plan.placement.reasons.get(node),
         multiply_adds=survey.work.get(node, 0),
-        own_sqnr=own.sqnr.db if coding and survey.samples else None,
+        own_sqnr=own.sqnr.db if coding and own.probes else None,
         accumulated_sqnr=scores.get(node.output, values.sqnr.db) if histogram else None,
         error_share=share,
         clipped=own.clipped / max(own.inputs, 1),

@@ -21,7 +21,7 @@ class Row:
         reason: Why it stays float, or None.
         multiply_adds: For one sample.
         own_sqnr: In dB, of its result when it alone rounds its inputs and weights. None in float.
-        accumulated_sqnr: In dB, of its result in the converted model. None for a loop.
+        accumulated_sqnr: In dB, of its result in the converted model. None in a loop.
         error_share: Its part of the error at the model's outputs, 0 to 1.
         clipped: The part of its input values that lie outside their range, 0 to 1.
         low: The least of its results in the float model.

@@ -1,5 +1,5 @@
 // A kernel family: the micro-kernels of one instruction set, and the layouts that they expect.
-// The drivers in conv/, rows/ and attention/ are the same for all families.
+// The drivers in conv/, rows/, attention/ and recurrent/ are the same for all families.
 #ifndef TF_OPS_CORE_BASE_FAMILY_H_
 #define TF_OPS_CORE_BASE_FAMILY_H_
 
@@ -238,6 +238,14 @@ struct AttentionArgs {
   float* out;
 };
 
+// One step of one sample. `h` and `c` change in place.
+struct CellArgs {
+  CellKind cell;
+  int64_t units;
+  const float *x, *recurrent;  // [gate][unit]
+  float *h, *c;
+};
+
 // The ways to convolve that a family adds to those of conv/methods.cc.
 struct OwnMethods {
   const ConvMethod* rows = nullptr;
@@ -274,6 +282,7 @@ struct Family {
   void (*encode_head)(const Attention&, const float* key, const float* value,
                       const CodedHead&) = nullptr;
   void (*attend_codes)(const AttentionArgs&) = nullptr;
+  void (*step_cell)(const CellArgs&) = nullptr;
 };
 
 }  // namespace octet

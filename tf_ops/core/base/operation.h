@@ -15,7 +15,9 @@ namespace octet {
 constexpr int kMaxOperands = 8;
 
 // Where an operation finds its inputs in Operands::in. Each says which it has besides kX.
-enum OperandIndex { kX, kResidual, kY, kBias = kResidual, kKey = kY, kValue, kGate };
+enum OperandIndex { kX, kResidual, kY };
+enum AttentionOperand { kBias = 1, kKey, kValue, kGate };
+enum RecurrentOperand { kMask = 1, kFirstState };
 
 // An absent input is null.
 struct Operands {
@@ -148,14 +150,36 @@ struct AttentionOp {
   int64_t query_start = 0, key_start = 0, value_start = 0;  // the first head's channel
 };
 
+struct RecurrentOp {
+  RecurrentInputs Inputs(const Operands& o) const {
+    return {o.get<float>(kX),
+            o.get<uint8_t>(kMask),
+            {o.get<float>(kFirstState), o.get<float>(kFirstState + 1)}};
+  }
+
+  Recurrence recurrence;
+  const Filter* filter = nullptr;  // on the CPU
+};
+
+// What follows the product of a recurrent layer's `h`, and what scales `h` before it.
+inline Epilogue EpilogueOf(const Recurrence& r) {
+  Epilogue epilogue;
+  epilogue.scale = r.scale;
+  epilogue.bias = r.bias;
+  epilogue.type = Type::kFloat;
+  return epilogue;
+}
+inline constexpr float kUnscaled[] = {1, 0};
+
 // Each of the output's rows is one row of each input, side by side.
 struct ConcatOp {
   int64_t rows = 0;
   std::vector<int64_t> row_bytes;
 };
 
-using Operation = std::variant<ConvOp, MaxPoolOp, AveragePoolOp, GroupNormOp, ResizeOp, AddOp,
-                               MultiplyOp, QuantizeOp, DequantizeOp, RowOp, AttentionOp, ConcatOp>;
+using Operation =
+    std::variant<ConvOp, MaxPoolOp, AveragePoolOp, GroupNormOp, ResizeOp, AddOp, MultiplyOp,
+                 QuantizeOp, DequantizeOp, RowOp, AttentionOp, RecurrentOp, ConcatOp>;
 
 // Joins lambdas for std::visit.
 template <class... Cases>

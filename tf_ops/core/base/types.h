@@ -149,6 +149,29 @@ constexpr int kKeyBlock = 64;
 // Up to this size, its sums are exact even in float32.
 constexpr int64_t kMaxQuantizedKeySize = 1024;
 
+enum class CellKind { kLstm, kGru };
+
+// A recurrent layer over a time-major sequence whose input has been multiplied already. The output
+// is [steps + states(), batch, units]: `h` after each step, and then the final states.
+struct Recurrence {
+  int64_t gates() const { return cell == CellKind::kLstm ? 4 : 3; }
+  int64_t states() const { return cell == CellKind::kLstm ? 2 : 1; }
+  FilterShape shape() const { return {1, 1, units, gates() * units}; }
+  int64_t count() const { return (steps + states()) * batch * units; }
+
+  CellKind cell = CellKind::kLstm;
+  int64_t steps = 0, batch = 1, units = 1;
+  PerChannel scale, bias;  // of the product of `h`
+  // Each operand's own batch size: `batch`, or 1 to broadcast.
+  int64_t x_batch = 1, mask_batch = 1, state_batch[2] = {1, 1};
+};
+
+struct RecurrentInputs {
+  const float* x;         // [steps, batch, gates * units]
+  const uint8_t* mask;    // [steps, batch], or null. Where it is 0, the states stay as they are.
+  const float* state[2];  // `h` and `c`, [batch, units]
+};
+
 }  // namespace octet
 
 #endif  // TF_OPS_CORE_BASE_TYPES_H_

@@ -3,6 +3,7 @@
 #include "tf_ops/core/attention/attention.h"
 #include "tf_ops/core/base/window.h"
 #include "tf_ops/core/conv/methods.h"
+#include "tf_ops/core/recurrent/recurrent.h"
 #include "tf_ops/core/rows/elementwise.h"
 #include "tf_ops/core/rows/images.h"
 #include "tf_ops/core/rows/pooling.h"
@@ -21,6 +22,7 @@ const Window* SlidingWindow(const Operation& operation) {
 // Whether a band of output rows depends on more than a window of input rows.
 bool ReadsWholeSamples(const Operation& operation) {
   return std::holds_alternative<AttentionOp>(operation) ||
+         std::holds_alternative<RecurrentOp>(operation) ||
          std::holds_alternative<GroupNormOp>(operation) ||
          std::holds_alternative<ResizeOp>(operation);
 }
@@ -95,6 +97,7 @@ Operation Crop(const Chain& chain, const Chain::Step& step, const Axis& band) {
                         [&](RowOp& any) { std::visit([&](auto& op) { shrink(op.rows); }, any); },
                         [&](ConcatOp& op) { shrink(op.rows); },
                         [](AttentionOp&) {},
+                        [](RecurrentOp&) {},
                         [](GroupNormOp&) {},
                         [](ResizeOp&) {}};
   Operation operation = step.operation;

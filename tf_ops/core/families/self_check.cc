@@ -74,6 +74,16 @@ class Checker {
           {{in_.floats(), in_.floats(9), in_.floats(500), in_.floats(700)}});
   }
 
+  void Recur() {
+    const float scale = 0.01f;
+    for (const CellKind cell : {CellKind::kLstm, CellKind::kGru}) {
+      const Recurrence r{cell, 2, 1, 19, {&scale, 0}, {in_.floats(9)}};
+      const Filter filter(family_, r.shape(), in_.weights());
+      Check("recurrent layer", RecurrentOp{r, &filter},
+            {{in_.floats(), nullptr, in_.floats(200), in_.floats(300)}});
+    }
+  }
+
   const std::string& failure() const { return failure_; }
 
  private:
@@ -137,6 +147,7 @@ std::string SelfCheck(const Family& family) {
   checker.Convolutions();
   checker.Rows();
   checker.Attend();
+  checker.Recur();
   return checker.failure();
 }
 

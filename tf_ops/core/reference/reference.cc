@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tf_ops/core/base/activations.h"
+#include "tf_ops/core/base/cell_math.h"
 #include "tf_ops/core/base/float_mode.h"
 #include "tf_ops/core/base/image_math.h"
 #include "tf_ops/core/base/row_math.h"
@@ -319,6 +320,33 @@ void Attend(const Attention& a, float* out) {
   }
 }
 
+void Recur(const Recurrence& r, const RecurrentInputs& in, const int8_t* weights, float* out) {
+  const IeeeFloatMode mode;
+  std::vector<float> sums(r.shape().outputs);
+  for (int64_t b = 0; b < r.batch; ++b) {
+    std::vector<float> states[] = {std::vector<float>(r.units), std::vector<float>(r.units)};
+    auto& [h, c] = states;
+    const auto row = [&](int64_t t) { return out + (t * r.batch + b) * r.units; };
+    for (int s = 0; s < r.states(); ++s) {
+      std::copy_n(in.state[s] + b % r.state_batch[s] * r.units, r.units, states[s].begin());
+    }
+    for (int64_t t = 0; t < r.steps; ++t) {
+      if (!in.mask || in.mask[t * r.mask_batch + b % r.mask_batch]) {
+        DynamicMatMul({h.data(), 1, {kUnscaled, 0}, {kUnscaled + 1, 0}}, r.shape(), weights,
+                      EpilogueOf(r), sums.data());
+        const float* const x = in.x + (t * r.x_batch + b % r.x_batch) * sums.size();
+        for (int64_t u = 0; u < r.units; ++u) {
+          StepCell<float, uint32_t>(
+              r.cell, [&](int g) { return x[g * r.units + u]; },
+              [&](int g) { return sums[g * r.units + u]; }, h[u], c[u]);
+        }
+      }
+      std::copy(h.begin(), h.end(), row(t));
+    }
+    for (int s = 0; s < r.states(); ++s) std::copy_n(states[s].begin(), r.units, row(r.steps + s));
+  }
+}
+
 void Run(const Operation& operation, const int8_t* weights, const Operands& o) {
   const auto* const codes = o.get<uint8_t>(kX);
   auto* const out_codes = static_cast<uint8_t*>(o.out);
@@ -348,6 +376,7 @@ void Run(const Operation& operation, const int8_t* weights, const Operands& o) {
                    out_floats);
       },
       [&](const RowOp& any) { std::visit(run_rows, any); },
+      [&](const RecurrentOp& op) { Recur(op.recurrence, op.Inputs(o), weights, out_floats); },
       [&](const AttentionOp& op) { Attend(op.Of(o), out_floats); },
       [&](const ConcatOp& op) {
         uint8_t* to = out_codes;

@@ -40,6 +40,7 @@ void DynamicMatMul(const FloatRows& x, const FilterShape& shape, const int8_t* w
 void Normalize(const Normalization& norm, const float* x, float* out);
 
 void Attend(const Attention& attention, float* out);
+void Recur(const Recurrence& r, const RecurrentInputs& in, const int8_t* weights, float* out);
 
 // Any of the above. `weights` are those of a convolution.
 void Run(const Operation& operation, const int8_t* weights, const Operands& operands);

@@ -4,6 +4,7 @@
 
 #include "tf_ops/core/families/dispatch.h"
 #include "tf_ops/core/simd/attention.h"
+#include "tf_ops/core/simd/cell.h"
 #include "tf_ops/core/simd/depthwise.h"
 #include "tf_ops/core/simd/elementwise.h"
 #include "tf_ops/core/simd/finish.h"
@@ -56,6 +57,7 @@ constexpr Family MakeFamily(const char* name, const Gemm& gemm) {
   family.attend = AttendBlock<V>;
   family.encode_head = EncodeHead<D>;
   family.attend_codes = AttendCodes<D>;
+  family.step_cell = StepCells<V>;
   return family;
 }
 

@@ -77,10 +77,19 @@ class GpuModelKernel : public Kernel {
     return check.Run(copy->packed->data(), count);
   }
 
-  absl::Status Convolve(OpKernelContext* context, const ConvOp& op, const Operands& o) {
+  auto FilterOf(OpKernelContext* context, const FilterShape& shape) {
     const Tensor& weights = context->input(Reader::kWeights);
-    const auto pack = [&] { return Pack(context, op.shape, weights); };
-    TF_ASSIGN_OR_RETURN(const auto entry, filters_.Get(weights, op.shape, pack));
+    return filters_.Get(weights, shape, [&] { return Pack(context, shape, weights); });
+  }
+
+  absl::Status Recur(OpKernelContext* context, const RecurrentOp& op, const Operands& o) {
+    TF_ASSIGN_OR_RETURN(const auto entry, FilterOf(context, op.recurrence.shape()));
+    return OnStream(context, cuda::OctetCudaRecur, cuda::Method::kFastest, op.recurrence,
+                    op.Inputs(o), entry->packed->packed, static_cast<float*>(o.out));
+  }
+
+  absl::Status Convolve(OpKernelContext* context, const ConvOp& op, const Operands& o) {
+    TF_ASSIGN_OR_RETURN(const auto entry, FilterOf(context, op.shape));
     const cuda::PackedFilter& filter = entry->packed->packed;
     if (op.dynamic) {
       return OnStream(context, cuda::OctetCudaDynamicMatMul, cuda::Method::kFastest, op.Rows(o),
@@ -139,6 +148,7 @@ class GpuModelKernel : public Kernel {
         [&](const AttentionOp& op) {
           return OnStream(context, cuda::OctetCudaAttend, op.Of(o), out_floats);
         },
+        [&](const RecurrentOp& op) { return Recur(context, op, o); },
         [](const ConcatOp&) { return absl::InternalError("no model op concatenates"); }};
     return std::visit(launch, operation);
   }

@@ -56,10 +56,18 @@ def _net(activation: str, *, gated: bool) -> keras.Model:
     return keras.Model(image, layers.Dense(10)(layers.Flatten()(x)))
 
 
+def _reading_rows(kind: type[keras.Layer]) -> keras.Model:
+    """Two recurrent layers, for which an image's rows are a sequence."""
+    rows = [keras.Input((28, 28, 1)), layers.Reshape((28, 28))]
+    return keras.Sequential([*rows, kind(64, return_sequences=True), kind(64), layers.Dense(10)])
+
+
 _NETS: dict[str, Callable[[], keras.Model]] = {
     "depthwise": lambda: _net("relu6", gated=False),
     "depthwise_swish": lambda: _net("swish", gated=False),
     "depthwise_swish_se": lambda: _net("swish", gated=True),
+    "lstm": lambda: _reading_rows(layers.LSTM),
+    "gru": lambda: _reading_rows(layers.GRU),
 }
 
 
@@ -89,6 +97,7 @@ def main() -> None:
     add("--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="the IDX files")
     add("--cache", type=Path, default="build/fashion-mnist", help="keeps the trained nets")
     add("--fast", action="store_true", help="convert in the fast mode")
+    add("--nets", nargs="+", choices=_NETS, default=list(_NETS))
     args = parser.parse_args()
     if not args.data.is_dir():
         parser.error(f"{args.data} is missing. Install Debian's dataset-fashion-mnist.")
@@ -96,7 +105,7 @@ def main() -> None:
     images, labels = _read(args.data, "train")
     test_images, test_labels = _read(args.data, "t10k")
     lines = []
-    for name in _NETS:
+    for name in args.nets:
         model = _trained(name, args.cache, images, labels)
         quantized = octet.quantize(model, images[:_CALIBRATION_IMAGES], fast=args.fast)
         before, after = _classes(model, test_images), _classes(quantized, test_images)

@@ -12,7 +12,7 @@ from benchmarks.isolation import run_step
 from benchmarks.runtimes import RUNTIMES, Predict
 
 # Idle worker threads spin for a while, and would slow down the next runtime.
-_PAUSE_S = 0.2
+PAUSE_S = 0.2
 _WARM_UP_S = 0.05
 _TURN_S = 0.25
 _MIN_CALLS = 2
@@ -50,7 +50,7 @@ def _take_turns(
     turns: dict[str, list[float]] = {name: [] for name in runtimes}
     for _ in range(rounds):
         for name, callers in loaded.items():
-            time.sleep(_PAUSE_S)
+            time.sleep(PAUSE_S)
             turns[name].append(seconds_a_call(callers, x))
     return {name: 1000 * statistics.median(times) for name, times in turns.items()}
 

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 CONFIG = runpy.run_path(str(ROOT / "tf_ops/build_config.bzl"))
 CXX = shlex.split(os.environ.get("CXX", "g++"))
 PATHS = ["direct", "depthwise", "max pool", "average pool", "add", "multiply", "quantize", "lookup"]
-PATHS += ["attention", "quantized attention", "recurrent"]
+PATHS += ["attention", "quantized attention", "recurrent", "affine", "gate"]
 PATHS += ["dynamic direct", "layer norm", "trial", "planned chain", "fused chain"]
 
 

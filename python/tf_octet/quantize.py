@@ -18,10 +18,10 @@ from tf_octet.frontend.sources import open_source
 from tf_octet.model.outputs import attribute_names
 from tf_octet.model.quantized import QuantizedModel
 from tf_octet.plan.budget import Budget
-from tf_octet.plan.choose import FAST, FULL, Planner
+from tf_octet.plan.choose import FAST, FULL, Effort, Planner
 from tf_octet.plan.without_data import plan_without_data
 from tf_octet.report import Report, advice, build_report
-from tf_octet.rewrite.prepare import prepare
+from tf_octet.rewrite.prepare import Prepared, prepare
 
 
 def quantize(
@@ -84,9 +84,7 @@ def quantize(
         return _model(source, export(prepared, plan), build_report(survey, {}, notes))
 
     oracle = Oracle(prepared, prepared.batches, progress)
-    prepared, notes = check_rewrites(prepared, oracle)
-    oracle.state.reset()
-    planner = Planner(prepared.graph, prepared.batches, FAST if fast else FULL, progress)
+    prepared, planner, notes = _calibrate(prepared, oracle, FAST if fast else FULL, progress)
     trials = Trials(prepared, oracle, planner, progress)
     outcome = trials.meet(wanted, lambda each: _model(source, each, Report())) if wanted else None
     plan, mended = (outcome.plan, []) if outcome else trials.mend()
@@ -97,6 +95,20 @@ def quantize(
     if (message := advice.on_result(report, on_data)) and not oracle.is_random:
         warnings.warn(message, advice.QuantizationWarning, stacklevel=2)
     return _model(source, trials.export(plan), report)
+
+
+def _calibrate(
+    prepared: Prepared, oracle: Oracle, effort: Effort, progress: bool
+) -> tuple[Prepared, Planner, list[str]]:
+    """One run over the data calibrates and checks the rewrites, unless one of them is wrong."""
+
+    def planner_of(each: Prepared) -> Planner:
+        oracle.state.reset()
+        return Planner(each.graph, each.batches, effort, progress)
+
+    planner = planner_of(prepared)
+    checked, notes = check_rewrites(prepared, oracle, planner.statistics.outputs)
+    return checked, planner if checked is prepared else planner_of(checked), notes
 
 
 def _model(source: Source, exported: Export, report: Report) -> QuantizedModel:

@@ -92,6 +92,7 @@ def others(q, x):
     scope = octet.Ops.create().scope
     lstm = build(scope, "LSTM", x=noise(3, 2, 8), weights=weights(2, 8), c=noise(2, 2), **cell)
     yield Operand(lstm)
+    yield Operand(build(scope, "Affine", x=x, **Epilogue(-30.0, 99.0).as_arguments()))
     yield Operand(build(scope, "GRU", x=noise(3, 2, 6), weights=weights(2, 6), **cell))
     yield OPS.attention(tokens, tokens[:, :0], tokens[:, :0], **sizes)
     yield OPS.attention(tokens, tokens[:, :0], tokens[:, :0], quantized=True, **sizes)

@@ -217,6 +217,16 @@ def _(path):
     return np.int32([[3, 1, 8, 0], [2, 0, 5, 7]])
 
 
+@recipe("shifted_input.zip")
+def _(path):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential(
+        [keras.Input((5, 5, 3)), L.Rescaling(0.5, -1), L.Conv2D(4, 3, padding="same")]
+    )
+    octet.quantize(model, noise(16, 5, 5, 3)).save(path)
+    return noise(2, 5, 5, 3)
+
+
 @recipe("stock_ops.zip")
 def _(path):
     def function(x):

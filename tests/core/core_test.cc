@@ -212,6 +212,26 @@ void CheckBinary(uint32_t seed) {
   Check("add", seed, add.type, count, AddOp{OpOf(x, add), shape}, {{x.data, add.residual.data}});
   Check("multiply", seed, mul.type, count, MultiplyOp{OpOf(x, mul), shape, y.type, y.zero_point},
         {{x.data, mul.residual.data, y.data}});
+  float* const reals = c.Floats(x_count, -100, 100);
+  const bool has_nan = c.Chance(30);
+  reals[c.Int(0, x_count - 1)] = has_nan ? NAN : INFINITY;
+  Check("affine", seed, add.type, count, AddOp{OpOf({}, add), shape, Type::kFloat},
+        {{reals, add.residual.data}}, !has_nan || add.type == Type::kFloat);
+}
+
+// A row of factors for each sample, or one for all.
+void CheckGate(uint32_t seed) {
+  Case c(seed);
+  const int64_t batch = c.Int(1, 3), pixels = c.Int(2, 90), channels = c.Channels();
+  const int64_t gates = c.OneOf({1, batch}), count = batch * pixels * channels;
+  const Broadcast shape{3,
+                        {batch, pixels, channels},
+                        {pixels * channels, channels, 1},
+                        {(gates > 1) * channels, 0, 1}};
+  const Operand x = c.Codes(count), y = c.CodesOrFloats(gates * channels);
+  const Epilogue e = c.MakeEpilogue(channels, count, 10000);
+  Check("gate", seed, e.type, count, MultiplyOp{OpOf(x, e), shape, y.type, y.zero_point},
+        {{x.data, e.residual.data, y.data}});
 }
 
 void CheckUnary(uint32_t seed) {
@@ -471,6 +491,7 @@ int main(int argc, char** argv) {
     CheckChain(seed);
     CheckFloatOps(seed);
     CheckRecurrent(seed);
+    CheckGate(seed);
     CheckEachTaskRunsOnce(seed);
     CheckDismissal(seed);
     if (seed - first < cases / 10) CheckOverlappingCalls(seed);

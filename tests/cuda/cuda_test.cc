@@ -109,6 +109,8 @@ void CheckBinary(uint32_t seed, Comparison& compare) {
   const Broadcast shape = c.MakeBroadcast(&x_count, &y_count, &count);
   const Operand x = c.Codes(x_count), y = c.CodesOrFloats(y_count);
   compare.Add(shape, x, c.MakeEpilogue(cuda::Channels(shape), y_count, 100));
+  compare.Add(shape, {c.Floats(x_count, -100, 100), Type::kFloat},
+              c.MakeEpilogue(cuda::Channels(shape), y_count, 100));
   compare.Multiply(shape, x, y, c.MakeEpilogue(cuda::Channels(shape), count, 10000));
 }
 

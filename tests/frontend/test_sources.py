@@ -238,7 +238,7 @@ def test_tables_assets_and_state_outlive_their_source(from_disk, tmp_path):
         assert letters.row_lengths().numpy().tolist() == [3, 3, 5]
 
 
-def test_a_branch_that_calibration_never_takes_stays_float_and_is_listed():
+def test_a_branch_that_calibration_never_takes_is_frozen_and_listed():
     first, rare = tf.Variable(noise(6, 8)), tf.Variable(noise(8, 8))
 
     @tf.function(input_signature=[tf.TensorSpec([None, 6]), tf.TensorSpec([], tf.bool)])
@@ -252,9 +252,8 @@ def test_a_branch_that_calibration_never_takes_stays_float_and_is_listed():
     expected = model(x, True)
     rare.assign(tf.zeros_like(rare))
     assert sqnr(expected, q(x, True)) > CLOSE_DB
-    assert [(row.int8, "branch" in (row.reason or "")) for row in q.report.layers] == [
-        *((True, False), (False, True))
-    ]
+    _, unreached = q.report.layers
+    assert (unreached.row_scales, unreached.multiply_adds, unreached.own_sqnr) == (True, 0, None)
     with pytest.raises(tf.errors.InvalidArgumentError, match="too large"):
         q(x + 200, False)
 

@@ -248,10 +248,12 @@ def _(d, op):
     return inputs | _epilogue(d, op, [*rows, width])
 
 
-@recipe("OctetAdd")
+@recipe("OctetAdd", "OctetAffine")
 def _(d, op):
     shape = d.shape()
-    x = d.array(tf.uint8, d.broadcastable(shape[:-1]) + shape[-1:])
+    x = d.array(
+        tf.uint8 if op == "OctetAdd" else tf.float32, d.broadcastable(shape[:-1]) + shape[-1:]
+    )
     return {"x": x, **_epilogue(d, op, shape, d.broadcastable(shape))}
 
 

@@ -65,11 +65,11 @@ def test_patterns_are_found_inside_a_loop():
 
 
 @pytest.mark.parametrize("portable", [False, True])
-def test_layers_around_a_loop_are_int8_and_all_of_it_saves(portable, tmp_path):
+def test_layers_in_and_around_a_loop_are_int8_and_all_of_it_saves(portable, tmp_path):
     function = traced(lambda x: mlp(repeat(lambda y: layer_norm(by_index(y)), mlp(x), 2)))
     octet.quantize(function, X, fast=True).save(tmp_path, portable=portable)
     q = octet.load(tmp_path)
-    assert [row.int8 for row in q.report.layers if row.int8] == [True] * 4
+    assert [row.int8 for row in q.report.layers] == [True] * 6
     for x in (X, X[:3], X[:2]):
         assert 20 < sqnr(function(x), q(x)) < 60
 

@@ -136,6 +136,7 @@ def model_op_calls(rng):
         "OctetDepthwiseConv2D": e | {"filter": weights(3, 3, 32, 1)},
         "OctetMatMul": wide | {"weights": weights(32, 32)},
         "OctetAdd": wide | {"residual": [x[0]]},
+        "OctetAffine": PLAIN | rows,
         "OctetMul": e | {"y": x[1]},
         "OctetAvgPool": wide | {"ksize": [2, 2]},
         "OctetGlobalAvgPool": wide,

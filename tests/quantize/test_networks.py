@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import pytest
-from converting import noise, seeded, sqnr
+from converting import convert, noise, seeded, sqnr
 from keras import layers as L
 
 import tf_octet as octet
@@ -52,6 +52,15 @@ def audio_net():
     return keras.Model(wave, L.Dense(5, "softmax")(x)), noise(16, 200, 1)
 
 
+@pytest.mark.parametrize(("offset", "fused"), [(-1, True), (-1e4, False)])
+def test_a_shifted_input_is_quantized_in_one_op_unless_the_shift_cancels_digits(offset, fused):
+    layers = [keras.Input((6, 6, 3)), L.Rescaling(-0.5, offset), L.Conv2D(8, 3, padding="same")]
+    model, x = keras.Sequential(layers), noise(16, 6, 6, 3) + 2 * offset
+    converted = convert(model, x)
+    assert converted.count("Affine") == (not fused)
+    assert sqnr(model(x), converted(x)) > 35
+
+
 def lstm_classifier():
     tokens = keras.Input((None,), dtype="int32")
     x = L.LSTM(8, return_sequences=True, dropout=0.1)(L.Embedding(20, 8, mask_zero=True)(tokens))
@@ -67,11 +76,10 @@ def test_a_network_is_all_int8_and_tracks_float(make):
     assert sqnr(model(x), q(x)) > 26  # Up to a dozen roundings, at about 40 dB each.
 
 
-def test_recurrent_layers_stay_float_are_listed_and_save(tmp_path):
+def test_recurrent_layers_are_listed_and_save(tmp_path):
     model, x = lstm_classifier()
     octet.quantize(seeded(model), x).save(tmp_path)
     q = octet.load(tmp_path)
-    assert sum(row.int8 for row in q.report.layers) == 2
-    assert sum("loop" in row.reason for row in q.report.layers if not row.int8) == 2
-    assert 0 < q.report.int8_fraction < 0.1
+    assert [row.kind for row in q.report.layers if row.kind != "MatMul"] == ["LSTM", "GRU"]
+    assert q.report.int8_fraction == 1
     assert sqnr(model(x[:, :5]), q(x[:, :5])) > 26

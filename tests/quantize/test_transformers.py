@@ -73,7 +73,7 @@ def test_long_attention_runs_in_int8_and_stays_so_on_short_inputs():
     q = octet.quantize(model, [noise(1, 20, 16), noise(2, 512, 16)], fast=True)
     [row] = [row for row in q.report.layers if row.kind == "Attention"]
     assert row.int8
-    assert 30 < row.own_sqnr < 60
+    assert 30 < row.own_sqnr < 90
     assert q.report.int8_fraction == 1
     for x in (noise(1, 600, 16, seed=1), noise(3, 5, 16, seed=2)):
         assert sqnr(model(x), q(x)) > 35

@@ -31,6 +31,7 @@ void CheckOtherModelOps(const Samples& in, Comparison& compare) {
   compare.ResizeBilinear({2, {3, 7, false, true}, {5, 4, false, true}, 10}, in.codes(90), linear);
 
   const Broadcast shape{2, {20, 10}, {10, 1}, {0, 1}};
+  compare.Add(shape, {in.floats(), Type::kFloat}, in.MakeEpilogue(Type::kUint8, false));
   compare.Multiply(shape, in.codes(5), {in.floats(), Type::kFloat}, linear);
   for (int i = 0; i <= static_cast<int>(Activation::kPrelu); ++i) {
     Epilogue e = in.MakeEpilogue(Type::kFloat, false, static_cast<Activation>(i));

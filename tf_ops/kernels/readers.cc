@@ -223,6 +223,7 @@ class AddReader : public EpilogueReader {
   absl::Status Describe(Inputs inputs, Work* work) const override {
     const TensorShape* const y = ResidualShape(inputs);
     AddOp op;
+    op.x_type = TypeOf(input_types()[0]);
     TF_ASSIGN_OR_RETURN(op.shape,
                         ReadBroadcast(inputs[0].shape, y ? *y : TensorShape(), &work->shape));
     return Finish(op, inputs, work);
@@ -635,6 +636,7 @@ const auto& Makers() {
       {"OctetMatMul", Make<MatMulReader<false>>},
       {"OctetDynamicMatMul", Make<MatMulReader<true>>},
       {"OctetAdd", Make<AddReader>},
+      {"OctetAffine", Make<AddReader>},
       {"OctetMul", Make<MulReader>},
       {"OctetAvgPool", Make<AvgPoolReader>},
       {"OctetGlobalAvgPool", Make<GlobalAvgPoolReader>},

@@ -209,6 +209,10 @@ REGISTER_OP("OctetMatMul")
 
 REGISTER_OP("OctetAdd").Input("x: uint8").OCTET_EPILOGUE.SetShapeFn(Countable<AddShape>);
 
+REGISTER_OP("OctetAffine")
+    .Input("x: float")
+    .OCTET_EPILOGUE_TENSORS.OCTET_EPILOGUE_OPTIONS.SetShapeFn(Countable<AddShape>);
+
 REGISTER_OP("OctetMul")
     .Input("x: uint8")
     .Input("y: Ty")

@@ -33,10 +33,10 @@ class _Lowering:
         self._codes: dict[Tensor, Tensor] = {}
         self._born_coded: set[Tensor] = set()
         self._only_codes: set[Tensor] = set()
-        self._names: dict[Tensor, str] = {}
+        self._producers: dict[Tensor, Node] = {}
 
     def add(self, node: Node) -> None:
-        self._names.update(dict.fromkeys(node.outputs, node.name))
+        self._producers.update(dict.fromkeys(node.outputs, node))
         int8 = node in self.plan.placement.int8
         if isinstance(node, Operator):
             lowered = node.lower(self) if int8 else node.lower_float(self)
@@ -52,8 +52,13 @@ class _Lowering:
 
     def codes(self, tensor: Tensor) -> Tensor:
         if tensor not in self._codes:
-            self._codes[tensor] = tensor.like(dtype=tf.uint8)
-            self._cast(tensor, tensor, self._codes[tensor])
+            codes = self._codes[tensor] = tensor.like(dtype=tf.uint8)
+            node = self._producers.get(tensor)
+            is_float = node not in self.plan.placement.int8
+            if isinstance(node, Operator) and is_float and (both := node.quantizing(self, codes)):
+                self.nodes.append(both)
+            else:
+                self._cast(tensor, tensor, codes)
         return self._codes[tensor]
 
     def either(self, tensor: Tensor) -> tuple[Tensor, Encoding]:
@@ -71,7 +76,7 @@ class _Lowering:
         return Encoding(vector(encoding.scale), int(encoding.zero_point))
 
     def _cast(self, tensor: Tensor, source: Tensor, target: Tensor) -> None:
-        name = self._names.get(tensor, tensor.name)
+        name = self._producers.get(tensor, tensor).name
         self.nodes.append(cast(name, source, target, self.encoding(tensor)))
 
     def _float(self, node: Node) -> Node:

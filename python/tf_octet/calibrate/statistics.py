@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +13,7 @@ from tf_octet.calibrate.moments import LayerInputs
 from tf_octet.calibrate.peaks import ROWS, Peaks, outlier_row
 from tf_octet.calibrate.rows import RowExamples
 from tf_octet.calibrate.sensitivity import Sensitivity, probes
+from tf_octet.frontend.spool import Spool, as_arrays
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Graph, Node, Tensor
 from tf_octet.operators import Operator, Weighted
@@ -36,6 +37,7 @@ class Statistics:
         unreached: The nodes that never ran on any values, as in a branch that was not taken.
         too_small: The nodes for which int8 pays on no batch, with the reason.
         ignored: The samples that were left out, because one of them dwarfs all others.
+        outputs: The graph's outputs for each batch, if calibration ran on them all.
     """
 
     samples: int
@@ -46,6 +48,7 @@ class Statistics:
     unreached: set[Node]
     too_small: dict[Node, str]
     ignored: Sequence[int] = ()
+    outputs: Spool | None = None
 
     def notes(self) -> tuple[str, ...]:
         """What the user should know about the data."""
@@ -76,12 +79,14 @@ def collect(
         chosen = samples.spread_indices(batches, calibrated_samples)
         batches, numbers = [batches[i] for i in chosen], [numbers[i] for i in chosen]
     statistics = _forward(graph, nodes, batches, covariance, progress)
+    outputs = None if calibrated_samples else statistics.outputs
     if (row := outlier_row(statistics.peaks.values())) is not None:
         suspects = range(row, statistics.samples, ROWS)
         batches = samples.without(batches, suspects) or batches
         del statistics  # Frees the covariances before the next ones are made.
         statistics = _forward(graph, nodes, batches, covariance, progress)
         statistics.ignored = np.concatenate(numbers)[suspects].tolist()
+    statistics.outputs = outputs
     random = np.random.default_rng(0)
     for batch in samples.shown(samples.spread(graph, batches, probed_samples), "Probing", progress):
         for probe in probes(graph, batch, random):
@@ -115,8 +120,10 @@ def _forward(
         {node: reason for node in ordered if (reason := node.too_small(None))},
     )
     shown = samples.shown(batches, "Calibrating", progress)
-    for batch, numbers in zip(shown, samples.numbered(batches), strict=True):
-        _observe(graph, batch, numbers.start, statistics)
+    statistics.outputs = Spool(
+        as_arrays(_observe(graph, batch, numbers.start, statistics))
+        for batch, numbers in zip(shown, samples.numbered(batches), strict=True)
+    )
     for node in layers:
         if node in statistics.unreached:
             del statistics.layer_inputs[node]
@@ -124,10 +131,18 @@ def _forward(
     return statistics
 
 
-def _observe(graph: Graph, batch: samples.Batch, first: int, statistics: Statistics) -> None:
+def _observe(
+    graph: Graph, batch: samples.Batch, first: int, statistics: Statistics
+) -> list[tf.Tensor]:
+    """Returns the graph's outputs."""
+    results: list[tf.Tensor] = []
+
+    def visits() -> Iterator[execute.Visit]:
+        results.extend((yield from execute.walk(graph, batch)))
+
     count = samples.size(batch)
     unseen = dict(statistics.peaks)
-    for node, inputs, outputs in execute.walk(graph, batch):
+    for node, inputs, outputs in visits():
         # A loop writes its tensors anew in each iteration.
         unseen.update({t: statistics.peaks[t] for t in node.outputs if t in statistics.peaks})
         for tensor, value in zip(node.inputs + node.outputs, inputs + outputs, strict=True):
@@ -143,3 +158,4 @@ def _observe(graph: Graph, batch: samples.Batch, first: int, statistics: Statist
         if isinstance(node, Weighted) and node in statistics.layer_inputs:
             shape = tuple(outputs[0].shape)
             statistics.layer_inputs[node].add(np.asarray(inputs[0]), shape, first, count)
+    return results

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_octet.calibrate import samples
 from tf_octet.evaluate.fidelity import LIMIT_DB, Sqnr, judged_tensors
-from tf_octet.frontend.spool import Spool
+from tf_octet.frontend.spool import Spool, as_arrays
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Array, Graph
 from tf_octet.rewrite import simplify
@@ -49,7 +49,7 @@ class Oracle:
     def run(self, run: Run) -> Iterator[list[Array]]:
         self.state.reset()
         for batch in samples.shown(self.batches, "Comparing", self._progress):
-            yield [np.asarray(y if y.dtype.is_numpy_compatible else ()) for y in run(batch)]
+            yield as_arrays(run(batch))
 
     @functools.cached_property
     def is_random(self) -> bool:
@@ -59,10 +59,10 @@ class Oracle:
             for found in compare(self.outputs, self.run(self._original))
         )
 
-    def closeness(self, graph: Graph) -> float:
+    def closeness(self, graph: Graph, outputs: Spool | None = None) -> float:
         """The worst SQNR of a float graph's outputs. A discrete one is either right or 0 dB."""
         judged = judged_tensors(graph)
-        found = compare(self.outputs, self.run(functools.partial(execute.run, graph)))
+        found = compare(self.outputs, outputs or self.run(functools.partial(execute.run, graph)))
         scores = [each.sqnr.db for t, each in zip(graph.outputs, found, strict=True) if t in judged]
         return min([LIMIT_DB, *scores, *(0.0 for f in found if f.agreement < _LEAST_AGREEMENT)])
 
@@ -98,8 +98,13 @@ def compare(exact: Iterable[list[Array]], actual: Iterable[list[Array]]) -> list
     return found
 
 
-def check_rewrites(prepared: Prepared, oracle: Oracle) -> tuple[Prepared, list[str]]:
-    """Leaves out the passes that changed the model's function, if any did. Also returns notes."""
+def check_rewrites(
+    prepared: Prepared, oracle: Oracle, outputs: Spool | None = None
+) -> tuple[Prepared, list[str]]:
+    """Leaves out the passes that changed the model's function, if any did. Also returns notes.
+
+    `outputs` are those of the rewritten graph, if it has run on the data already.
+    """
     if oracle.failure:
         note = f"The float model cannot run here ({oracle.failure}), so errors are measured"
         return prepared, [f"{note} against its rewritten form."]
@@ -107,7 +112,7 @@ def check_rewrites(prepared: Prepared, oracle: Oracle) -> tuple[Prepared, list[s
         return prepared, [
             "The model draws random numbers, so its SQNR compares two different draws."
         ]
-    found = oracle.closeness(prepared.graph)
+    found = oracle.closeness(prepared.graph, outputs)
     if found >= _EQUAL_DB:
         return prepared, []
     try:

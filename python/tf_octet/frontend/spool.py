@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tf_octet.ir.graph import Array
 
 _MOST_BYTES_IN_MEMORY = 2**22
@@ -42,3 +44,8 @@ class Spool(Sequence[list[Array]]):
     def __getitem__(self, index: Any) -> Any:
         self._file.seek(self._starts[index])
         return pickle.load(self._file)
+
+
+def as_arrays(outputs: Iterable[Any]) -> list[Array]:
+    """An output that NumPy cannot hold, such as a handle, becomes an empty array."""
+    return [np.asarray(y if y.dtype.is_numpy_compatible else ()) for y in outputs]

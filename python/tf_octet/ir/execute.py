@@ -7,7 +7,7 @@ import copy
 import functools
 import operator
 import weakref
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -56,7 +56,7 @@ def run(
 
 def walk(
     graph: Graph, inputs: Sequence[Any], inside: Inside = operator.attrgetter("holds_layers")
-) -> Iterator[Visit]:
+) -> Generator[Visit, None, list[tf.Tensor]]:
     """Runs the graph, and yields each node with the values of its inputs and outputs.
 
     For a loop or a branch that is `inside`, it yields the nodes of each iteration instead, with a

@@ -14,10 +14,15 @@ from tf_octet.ir.plan import Encoding
 from tf_octet.ir.scheme import ACTIVATION_CODES
 from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.activation import Grid
-from tf_octet.operators.base import Form, Lowering, Rule
-from tf_octet.operators.cast import cast, centred
+from tf_octet.operators.activation import LINEAR, Grid
+from tf_octet.operators.base import Form, Lowering, Rule, vector
+from tf_octet.operators.cast import cast, centred, refusing_nan
 from tf_octet.operators.fused import ARITHMETIC, Fused, portable_epilogue, varying_operands
+from tf_octet.ops import Epilogue
+
+# In codes. A larger shift cancels so much that folding the scales into it would cost digits.
+_LARGEST_SHIFT = 4096
+_LARGEST_EXPONENT = 100
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -48,6 +53,20 @@ class Affine(Fused):
         x = lowering.real(self.inputs[0])
         return cast(self.name, x, lowering.write(self.output), lowering.encoding(self.output))
 
+    def quantizing(self, lowering: Lowering, codes: Tensor) -> Node | None:
+        encoding = lowering.encoding(self.output)
+        scale, bias = (v.astype(np.float64) / encoding.scale for v in (self.scale, self.bias))
+        plain = self.activation == LINEAR and not self.has_residual and not self.float_reason
+        normal = (np.abs(np.log2(np.abs(scale) + 1e-300)) < _LARGEST_EXPONENT).all()
+        if not plain or not normal or np.abs(bias).max() > _LARGEST_SHIFT:
+            return None
+        epilogue = Epilogue(vector(scale), vector(bias), output_zero_point=encoding.zero_point)
+
+        def function(x: tf.Tensor) -> tf.Tensor:
+            return self.by_name("Affine", epilogue, x=x).output
+
+        return self.call(function, [lowering.real(self.inputs[0])], codes, "Quantize")
+
     def _only_clamps(self, grid: Grid, encoding: Encoding) -> bool:
         bounds = np.array([self.activation.low, self.activation.high]) / grid.scale
         whole = np.ptp(np.rint(bounds)) == ACTIVATION_CODES.largest
@@ -76,20 +95,20 @@ def _with_constant(node: Stock, editor: Editor) -> Tensor | None:
     leads = node.inputs[0].value is None
     x, other = node.inputs if leads else node.inputs[::-1]
     assert other.value is not None
-    vector = other.value.reshape(() if other.value.size == 1 else -1)
+    values = other.value.reshape(() if other.value.size == 1 else -1)
     if x.rank != node.output.rank or (
-        vector.ndim and not vector.size == other.channels == x.channels
+        values.ndim and not values.size == other.channels == x.channels
     ):
         return None
     one = np.array(1, np.float32)
     if node.op == "Sub":
-        fields = {"bias": -vector} if leads else {"scale": -one, "bias": vector}
+        fields = {"bias": -values} if leads else {"scale": -one, "bias": values}
     elif node.op == "RealDiv":
-        if not leads or not vector.all():
+        if not leads or not values.all():
             return None
-        fields = {"scale": one / vector}
+        fields = {"scale": one / values}
     else:
-        fields = {"scale" if node.op == "Mul" else "bias": vector}
+        fields = {"scale" if node.op == "Mul" else "bias": values}
     if not all(np.isfinite(value).all() for value in fields.values()):
         return None
     return editor.build(Affine, node, [x], **fields)
@@ -99,5 +118,11 @@ def _portable(x: tf.Tensor, input_zero_point: int, **rest: Any) -> tf.Tensor:
     return portable_epilogue(centred(x, input_zero_point), **rest)
 
 
+def _portable_of_floats(x: tf.Tensor, **rest: Any) -> tf.Tensor:
+    if rest["out_type"] == tf.uint8:
+        x = refusing_nan(tf.clip_by_value(x, tf.float32.min, tf.float32.max))
+    return portable_epilogue(x, **rest)
+
+
 RULES: dict[str, Rule] = dict.fromkeys(ARITHMETIC, _recognize)
-FORMS: dict[str, Form] = {"OctetAdd": _portable}
+FORMS: dict[str, Form] = {"OctetAdd": _portable, "OctetAffine": _portable_of_floats}

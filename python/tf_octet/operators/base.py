@@ -158,6 +158,10 @@ class Operator(Node):
             lowering.real(tensor)
         return self
 
+    def quantizing(self, lowering: Lowering, codes: Tensor) -> Node | None:
+        """When it stays float: one node that does its work and quantizes the result, if any can."""
+        return None
+
     def call(
         self,
         function: Callable[..., tf.Tensor],

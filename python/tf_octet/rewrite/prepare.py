@@ -127,7 +127,8 @@ def _import(
     nodes = [node for graph in graphs for node in graph.all_nodes()]
     # A portable model has only stock ops, but is known by its root, as `q` itself is.
     ours = hasattr(getattr(source.root, "_root", source.root), "octet_weights")
-    if ours or any(node.kind in ("OctetQuantize", "OctetDynamicMatMul") for node in nodes):
+    quantizers = ("OctetQuantize", "OctetAffine", "OctetDynamicMatMul")
+    if ours or any(node.kind in quantizers for node in nodes):
         raise ValueError("The model is quantized already. Start from the float model.")
     mark_float(nodes, keep_float, source.layers.values())
     graphs, resources = freeze(graphs)

@@ -95,7 +95,8 @@ struct Block {
   int64_t channels;
   const void* residual;
   void* out;
-  int64_t stride;  // of `residual` and `out`
+  int64_t stride;                    // of `residual` and `out`
+  PerChannel gate = {kUnscaled, 0};  // multiplies a source of codes
 };
 
 // An epilogue's loop, for one type of source. It ignores `Epilogue::residual.data`.

@@ -14,6 +14,9 @@ namespace octet {
 
 constexpr int kMaxOperands = 8;
 
+// A scale and a bias that change nothing.
+inline constexpr float kUnscaled[] = {1, 0};
+
 // Where an operation finds its inputs in Operands::in. Each says which it has besides kX.
 enum OperandIndex { kX, kResidual, kY };
 enum AttentionOperand { kBias = 1, kKey, kValue, kGate };
@@ -87,9 +90,12 @@ struct ResizeOp : EpilogueOp {
   Resize resize;
 };
 
-// The second operand of `shape` is kResidual, if there is one.
+// The second operand of `shape` is kResidual, if there is one. Floats that hold NaN have no codes.
 struct AddOp : EpilogueOp {
+  Operand X(const Operands& operands) const { return {operands.in[kX], x_type, zero_point}; }
+
   Broadcast shape;
+  Type x_type = Type::kUint8;
 };
 
 // The second operand of `shape` is kY. A residual has the output's shape.
@@ -161,7 +167,7 @@ struct RecurrentOp {
   const Filter* filter = nullptr;  // on the CPU
 };
 
-// What follows the product of a recurrent layer's `h`, and what scales `h` before it.
+// What follows the product of a recurrent layer's `h`.
 inline Epilogue EpilogueOf(const Recurrence& r) {
   Epilogue epilogue;
   epilogue.scale = r.scale;
@@ -169,7 +175,6 @@ inline Epilogue EpilogueOf(const Recurrence& r) {
   epilogue.type = Type::kFloat;
   return epilogue;
 }
-inline constexpr float kUnscaled[] = {1, 0};
 
 // Each of the output's rows is one row of each input, side by side.
 struct ConcatOp {

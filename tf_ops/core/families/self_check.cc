@@ -47,6 +47,8 @@ class Checker {
     auto multiply = Op<MultiplyOp>(Type::kUint8, false);
     multiply.shape = shape;
     Check("multiply", multiply, {{in_.bytes(), nullptr, in_.bytes(200)}});
+    multiply.shape = {3, {1, 3, 80}, {0, 80, 1}, {0, 0, 1}};
+    Check("gate", multiply, {{in_.bytes(), nullptr, in_.bytes(300)}});
     for (int i = 0; i <= static_cast<int>(Activation::kPrelu); ++i) {
       auto add = Op<AddOp>(Type::kFloat, false, static_cast<Activation>(i));
       const float scale = 0.05f;

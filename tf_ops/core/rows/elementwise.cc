@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "tf_ops/core/base/block.h"
@@ -46,7 +47,8 @@ class SpanLayer : public Layer {
   Span SpanOf(int64_t tile) const { return {tile * span_, std::min((tile + 1) * span_, count_)}; }
 
   // `source` and `residual` start at the span's first element.
-  void Finish(Span span, const Operand& source, const Operand& residual, void* out) const {
+  void Finish(Span span, const Operand& source, const Operand& residual, void* out,
+              PerChannel gate = {kUnscaled, 0}) const {
     for (int64_t at = span.begin; at < span.end;) {
       const int64_t channel = at % width_, channels = std::min(width_ - channel, span.end - at);
       const int64_t rows = channels == width_ ? (span.end - at) / width_ : 1;
@@ -57,10 +59,13 @@ class SpanLayer : public Layer {
                           .channels = channels,
                           .residual = Advance(residual, at - span.begin).data,
                           .out = static_cast<uint8_t*>(out) + at * SizeOf(epilogue_.type),
-                          .stride = width_});
+                          .stride = width_,
+                          .gate = gate});
       at += rows * channels;
     }
   }
+
+  int64_t width() const { return width_; }
 
   const Family& family_;
 
@@ -134,7 +139,7 @@ int64_t Channels(const Broadcast& shape) { return shape.dims[shape.rank - 1]; }
 class AddLayer : public SpanLayer {
  public:
   AddLayer(const AddOp& op, const Family& family)
-      : SpanLayer(family, op, Type::kUint8, Count(op.shape), Channels(op.shape)), op_(op) {
+      : SpanLayer(family, op, op.x_type, Count(op.shape), Channels(op.shape)), op_(op) {
     scratch_bytes_ = 2 * kStageBytes;
   }
 
@@ -142,9 +147,10 @@ class AddLayer : public SpanLayer {
     const Span span = SpanOf(tile);
     const Broadcaster x(op_.shape, op_.shape.x_strides, op_.X(operands));
     const Broadcaster y(op_.shape, op_.shape.y_strides, op_.EpilogueOf(operands).residual);
-    Finish(span, x.Span(span.begin, span.end, scratch.data),
-           y.Span(span.begin, span.end, scratch.data + kStageBytes), operands.out);
-    return true;
+    const Operand source = x.Span(span.begin, span.end, scratch.data);
+    Finish(span, source, y.Span(span.begin, span.end, scratch.data + kStageBytes), operands.out);
+    return source.type == Type::kUint8 || op_.epilogue.type == Type::kFloat ||
+           !family_.has_nan(span.end - span.begin, static_cast<const float*>(source.data));
   }
 
  private:
@@ -173,6 +179,59 @@ class MultiplyLayer : public SpanLayer {
 
  private:
   const MultiplyOp op_;
+};
+
+// How many elements share one row of `y`, if `x` is dense and `y` has a row for each sample or one
+// for all, as a squeeze-and-excite gate does. Otherwise 0.
+int64_t GatedElements(const Broadcast& shape) {
+  const int last = shape.rank - 1;
+  if (last < 2 || shape.y_strides[last] != 1 || Channels(shape) > kSpan) return 0;
+  int64_t dense = 1;
+  for (int axis = last; axis >= 0; dense *= shape.dims[axis--]) {
+    if (shape.dims[axis] == 1) continue;
+    if (shape.x_strides[axis] != dense || (axis % last && shape.y_strides[axis])) return 0;
+  }
+  return dense / shape.dims[0];
+}
+
+// Such a product takes one pass, with the gate as a parameter of the epilogue.
+class GateLayer : public SpanLayer {
+ public:
+  GateLayer(const MultiplyOp& op, const Family& family)
+      : SpanLayer(family, op, Type::kUint8, Count(op.shape), Channels(op.shape)),
+        op_(op),
+        sample_(GatedElements(op.shape)) {
+    scratch_bytes_ = width() * sizeof(float);
+  }
+
+  bool Compute(int64_t tile, const Operands& operands, Scratch& scratch) const override {
+    auto* const gate = reinterpret_cast<float*>(scratch.data);
+    for (auto [at, end] = SpanOf(tile); at < end;) {
+      const int64_t sample = at / sample_, stop = std::min(end, (sample + 1) * sample_);
+      if (std::exchange(scratch.holds, sample) != sample) {
+        Spread(Advance(op_.Y(operands), sample * op_.shape.y_strides[0]), gate);
+      }
+      Finish({at, stop}, Advance(op_.X(operands), at),
+             Advance(op_.EpilogueOf(operands).residual, at), operands.out, {gate});
+      at = stop;
+    }
+    return true;
+  }
+
+ private:
+  void Spread(const Operand& y, float* gate) const {
+    const int64_t channels = Channels(op_.shape);
+    if (y.type == Type::kFloat) {
+      std::copy_n(static_cast<const float*>(y.data), channels, gate);
+    } else {
+      const auto* const codes = static_cast<const uint8_t*>(y.data);
+      std::transform(codes, codes + channels, gate, [&](int code) { return code - y.zero_point; });
+    }
+    for (int64_t c = channels; c < width(); c += channels) std::copy_n(gate, channels, gate + c);
+  }
+
+  const MultiplyOp op_;
+  const int64_t sample_;
 };
 
 EpilogueOp Scaling(PerChannel scale, Type type, int zero_point) {
@@ -250,6 +309,9 @@ std::unique_ptr<Layer> Prepare(const AddOp& op, const Target& target) {
 }
 
 std::unique_ptr<Layer> Prepare(const MultiplyOp& op, const Target& target) {
+  if (GatedElements(op.shape) > Channels(op.shape)) {
+    return std::make_unique<GateLayer>(op, target.family);
+  }
   return std::make_unique<MultiplyLayer>(op, target.family);
 }
 

@@ -64,7 +64,7 @@ void FinishVector(const Epilogue& epilogue, const Block& block, int64_t c) {
   constexpr int kParts = 4;
   const Block b = block;
   const int zero_point = epilogue.zero_point, residual_zero_point = epilogue.residual.zero_point;
-  Float scale[kParts], bias[kParts], residual_scale[kParts];
+  Float scale[kParts], bias[kParts], residual_scale[kParts], gate[kParts];
   OCTET_UNROLL
   for (int p = 0; p < kParts; p += V::kParts) {
     const int64_t channel = b.channel + c + p * V::kLanes;
@@ -72,6 +72,7 @@ void FinishVector(const Epilogue& epilogue, const Block& block, int64_t c) {
     LoadParameter<V>(true, epilogue.bias, channel, Constant<kUnit>(), bias + p);
     LoadParameter<V>(kResidual, epilogue.residual_scale, channel, Constant<kUnit>(),
                      residual_scale + p);
+    LoadParameter<V>(kSource == Type::kUint8, b.gate, channel, Constant<kUnit>(), gate + p);
   }
   const Float high = Splat<Float>(Clamp<float>(epilogue.max, -zero_point, 255 - zero_point));
   const Float low = Splat<Float>(Clamp<float>(epilogue.min, -zero_point, 255 - zero_point));
@@ -89,7 +90,7 @@ void FinishVector(const Epilogue& epilogue, const Block& block, int64_t c) {
     OCTET_UNROLL
     for (int p = 0; p < kParts; ++p) {
       const uint8_t* const from = source + p * V::kLanes * kSize;
-      const Float t = kSource == Type::kUint8   ? codes(from, b.source.zero_point)
+      const Float t = kSource == Type::kUint8   ? codes(from, b.source.zero_point) * gate[p]
                       : kSource == Type::kInt32 ? __builtin_convertvector(Load<Int>(from), Float)
                                                 : Load<Float>(from);
       v[p] = t * scale[p] + bias[p];
@@ -120,6 +121,8 @@ void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count c
   [[maybe_unused]] const float alpha = epilogue.alpha;
 
   Float scale[kParts], bias[kParts], residual_scale[kParts], activation_scale[kParts];
+  Float gate[kParts];
+  LoadParameter<V>(kSource == Type::kUint8, b.gate, b.channel + c, count, gate);
   LoadParameter<V>(true, epilogue.scale, b.channel + c, count, scale);
   LoadParameter<V>(true, epilogue.bias, b.channel + c, count, bias);
   LoadParameter<V>(has_residual, epilogue.residual_scale, b.channel + c, count, residual_scale);
@@ -140,6 +143,7 @@ void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count c
     OCTET_UNROLL
     for (int p = 0; p < kParts; ++p) {
       if (p * V::kLanes >= count) break;
+      if constexpr (kSource == Type::kUint8) v[p] *= gate[p];
       v[p] = v[p] * scale[p] + bias[p];
       if (has_residual) v[p] = v[p] + r[p] * residual_scale[p];
     }
@@ -167,13 +171,23 @@ void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count c
   if constexpr (kForm == Form::kActivated) {
     // The last row stands in for any that a bundle lacks.
     constexpr int kRows = kBundled / kParts;
-    for (int64_t row = 0; row < b.rows; row += kRows) {
-      Bundle<Float> v;
-      OCTET_UNROLL
-      for (int r = 0; r < kRows; ++r) begin_row(Min(row + r, b.rows - 1), v.part + r * kParts);
-      v = Activate<Bundle<Float>, Bundle<typename V::Uint>>(activation, alpha, v);
+    const auto end_rows = [&](int64_t row, Bundle<Float> & v) __attribute__((always_inline)) {
       OCTET_UNROLL
       for (int r = 0; r < kRows; ++r) end_row(Min(row + r, b.rows - 1), v.part + r * kParts);
+    };
+    // Steps that wait for a division fill the scheduler and hold up the next bundle. So with enough
+    // registers, a bundle ends only after the next has begun.
+    constexpr int kLag = V::kBytes == 64 ? kRows : 0;
+    Bundle<Float> earlier = {};
+    for (int64_t row = 0; row < b.rows + kLag; row += kRows) {
+      Bundle<Float> v = {};
+      if (row < b.rows) {
+        OCTET_UNROLL
+        for (int r = 0; r < kRows; ++r) begin_row(Min(row + r, b.rows - 1), v.part + r * kParts);
+        v = Activate<Bundle<Float>, Bundle<typename V::Uint>>(activation, alpha, v);
+      }
+      if (row >= kLag) end_rows(row - kLag, kLag ? earlier : v);
+      earlier = v;
     }
   } else {
     _Pragma("GCC unroll 2") for (int64_t row = 0; row < b.rows; ++row) {

@@ -26,6 +26,8 @@ class Entry(NamedTuple):
     repository: str
     path: str
     data: Callable[[inputs.Folders], inputs.Batches]
+    # The outputs that list detections, which are paired before they are compared.
+    unordered: tuple[int, ...] = ()
 
 
 _DEEPLAB = (
@@ -54,7 +56,7 @@ ZOO = {
     "Mask SSD": Entry(
         "Detection", "AIZOOTech/FaceMaskDetection", "models/face_mask_detection.pb", inputs.people
     ),
-    "MTCNN": Entry("Detection", "blaueck/tf-mtcnn", "mtcnn.pb", inputs.groups),
+    "MTCNN": Entry("Detection", "blaueck/tf-mtcnn", "mtcnn.pb", inputs.groups, (0, 1, 2)),
     "DeepLab": Entry("Segmentation", _DEEPLAB[0], _DEEPLAB[1].format(""), inputs.portraits),
     "DeepLab QAT": Entry(
         "Segmentation", _DEEPLAB[0], _DEEPLAB[1].format("quant_"), inputs.portraits
@@ -105,7 +107,8 @@ def measure(name: str, folders: inputs.Folders) -> dict[str, Any]:
     batches: list[Any] = [
         [t.numpy() for t in models[0].interface.bind((x,), {})] for x in validation
     ]
-    found = compare(*([model.predict(batch) for batch in batches] for model in models))
+    exact, actual = ([model.predict(batch) for batch in batches] for model in models)
+    found = compare(exact, actual, entry.unordered)
     specs = models[0].output_specs.values()
     floats = [
         each.sqnr.db for each, spec in zip(found, specs, strict=True) if spec.dtype.is_floating

@@ -10,6 +10,7 @@ from converting import X, mlp, noise, sqnr, traced
 from keras import layers
 
 import tf_octet as octet
+from tf_octet.evaluate.oracle import compare
 from tf_octet.ir.editor import rewrite
 from tf_octet.operators import LINEAR, Fused
 from tf_octet.rewrite import simplify
@@ -91,3 +92,10 @@ def test_a_metrics_baseline_comes_from_the_original(monkeypatch):
     with pytest.raises(ValueError, match="cannot hold"):
         octet.quantize(traced(mlp), X, metric=metric, max_drop=1, fast=True)
     assert scores[0] > 90 > 20 > max(scores[1:])
+
+
+@pytest.mark.parametrize(("kept", "least", "most"), [(20, 39, 41), (19, 39, 41), (10, -5, 5)])
+def test_a_few_lost_rows_of_a_selection_are_no_error_but_many_are(kept, least, most):
+    boxes = noise(20, 4)
+    [found] = compare([[boxes]], [[1.01 * boxes[:kept][::-1]]], unordered=[0])
+    assert least < found.sqnr.db < most

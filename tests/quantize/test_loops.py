@@ -114,6 +114,31 @@ def test_a_branch_that_calibration_never_took():
         assert sqnr(function(inputs), q(inputs)) > 30
 
 
+def test_rows_that_a_branch_selects_are_judged_in_pairs():
+    def best(x):
+        y = mlp(x)
+        return tf.gather(y, tf.math.top_k(y[:, 0], tf.shape(x)[0]).indices)
+
+    def function(x):
+        return tf.cond(tf.size(x) > 0, lambda: best(x), lambda: x)
+
+    x = np.repeat(X, 2, 0) @ np.diag([1, -1] * 8).astype("f4") + noise(64, 16) / 50
+    q = octet.quantize(traced(function), x, fast=True)
+    assert q.report.int8_fraction == 1
+    assert 30 < q.report.sqnr < 60
+
+
+def test_another_signature_shares_a_recurrent_layer(tmp_path):
+    layer, root = L.GRU(8), tf.Module()
+    layer.build((None, None, 8))
+    root.weights = [weight.value for weight in layer.weights]
+    root.__call__ = traced(lambda x: layer(x), (None, 5, 8))
+    root.flat = traced(lambda x: layer(tf.reshape(x, (-1, 3, 8))), (None, 24))
+    tf.saved_model.save(root, tmp_path)
+    q = octet.quantize(tmp_path, noise(16, 5, 8), fast=True)
+    assert any("shares 2 of its 2 layers" in note for note in q.report.notes)
+
+
 def test_a_layer_that_is_kept_float_stays_a_float_loop():
     model = chain((4, 8), L.LSTM(8, name="memory"), L.Dense(8))
     q = octet.quantize(model, noise(16, 4, 8), keep_float="memory", fast=True)

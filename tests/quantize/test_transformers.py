@@ -79,6 +79,22 @@ def test_long_attention_runs_in_int8_and_stays_so_on_short_inputs():
         assert sqnr(model(x), q(x)) > 35
 
 
+def test_a_gate_between_products_with_per_row_scales_is_not_rounded():
+    def gated(x):
+        return L.Dense(16, use_bias=False)(
+            L.Dense(32, "sigmoid")(x) * L.Dense(32, use_bias=False)(x)
+        )
+
+    model, x = (
+        functional((16,), gated),
+        noise(64, 16) * np.geomspace(0.01, 1, 64, dtype="f4")[:, None],
+    )
+    converted = convert(model, x)
+    assert converted.count("Quantize") == 0
+    for factor in (0.3, 10):
+        assert sqnr(model(x * factor), converted(x * factor)) > 25
+
+
 def test_smoothing_tames_the_outliers(encoder, calibrated, uncalibrated):
     data = sentences(16, 16, 3)
     plain = sqnr(encoder(data), uncalibrated(data))

@@ -8,8 +8,10 @@ import re
 
 import numpy as np
 import numpy.typing as npt
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
-from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.graph import Array, Graph, Tensor
 from tf_octet.operators import Weighted
 
 # float32 itself is no more exact than this, and JSON has no infinity.
@@ -35,8 +37,8 @@ class Sqnr:
         finite = np.isfinite(wanted)
         if not finite.all():
             wanted, got = wanted[finite], got[finite]
-        self.signal += _energy(wanted)
-        self.noise += _energy(got - wanted)
+        self.signal += energy(wanted)
+        self.noise += energy(got - wanted)
 
     @property
     def db(self) -> float:
@@ -47,9 +49,16 @@ class Sqnr:
         return min(max(db, -LIMIT_DB), LIMIT_DB)
 
 
-def _energy(values: npt.NDArray[np.floating]) -> float:
+def energy(values: npt.NDArray[np.floating]) -> float:
     flat = values.ravel()
     return float(np.einsum("i,i", flat, flat, dtype=np.float64))
+
+
+def paired_rows(exact: Array, actual: Array) -> tuple[Array, Array]:
+    """Pairs the rows of two selections, such as boxes, so that they are closest. Drops the rest."""
+    a, b = (np.nan_to_num(x.reshape(len(x), -1).astype(np.float32)) for x in (exact, actual))
+    rows, others = linear_sum_assignment(cdist(a, b, "sqeuclidean"))
+    return exact[rows], actual[others]
 
 
 def is_refused_nan(error: Exception) -> bool:
@@ -61,28 +70,30 @@ def judged_tensors(graph: Graph) -> list[Tensor]:
     """The float outputs. A model with none is judged on the last float tensors before its own.
 
     Outputs that were selected by their scores, as by box suppression, are not comparable element by
-    element. What they were selected from stands in.
+    element. What they were selected from stands in, unless that lies inside a loop or a branch.
     """
-    selected = _selected(graph)
+    selected = selected_tensors(graph)
     floats = [tensor for tensor in graph.outputs if tensor.dtype.is_floating]
     if floats and selected.isdisjoint(floats):
         return floats
     needed = dict.fromkeys(floats or graph.outputs)
     for node in reversed(graph.nodes):
         if any(t in needed and (t in selected or not t.dtype.is_floating) for t in node.outputs):
+            if node.holds_layers and floats:
+                return floats
             needed.update(dict.fromkeys(node.inputs))
     computed = (t for t in needed if t.dtype.is_floating and t.value is None)
     return [tensor for tensor in computed if tensor not in selected]
 
 
-def _selected(graph: Graph) -> set[Tensor]:
+def selected_tensors(graph: Graph) -> set[Tensor]:
     """What follows a selection by a layer's results. A further layer has results of its own."""
     scored: set[Tensor] = set()
     selected: set[Tensor] = set()
     for node in graph.nodes:
         if node.holds_layers:
             scored.update(node.outputs)
-            if any(_selected(inner).intersection(inner.outputs) for inner in node.graphs):
+            if any(map(selected_tensors, node.graphs)):
                 selected.update(node.outputs)
         if isinstance(node, Weighted):
             scored.update(node.outputs)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tf_octet.calibrate import samples
-from tf_octet.evaluate.fidelity import LIMIT_DB, Sqnr, judged_tensors
+from tf_octet.evaluate.fidelity import LIMIT_DB, Sqnr, energy, judged_tensors, paired_rows
 from tf_octet.frontend.spool import Spool, as_arrays
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Array, Graph
@@ -24,6 +24,7 @@ Run = Callable[[samples.Batch], Sequence[tf.Tensor]]
 _EQUAL_DB, _SLACK_DB = 60.0, 6.0
 # A near tie may fall either way, so not every class or index has to be the same.
 _LEAST_AGREEMENT = 0.9
+_MOST_PAIRED_ROWS = 2000
 
 
 class Oracle:
@@ -71,14 +72,36 @@ class Difference:
     """How one output differs from the exact one. Floats have an SQNR, and the rest an agreement."""
 
     def __init__(self) -> None:
-        self.sqnr = Sqnr()
-        self._equal = self._count = 0
+        self._all, self._paired = Sqnr(), Sqnr()
+        self._equal = self._count = self._pairs = self._rows = 0
+
+    @property
+    def sqnr(self) -> Sqnr:
+        """Rows without a partner count as noise once they are more than near ties explain."""
+        mostly_paired = self._rows and self._pairs >= _LEAST_AGREEMENT * self._rows
+        return self._paired if mostly_paired else self._all
+
+    def add_unordered(self, exact: Array, actual: Array) -> None:
+        """For rows that were selected by their scores, whose number and order may differ."""
+        rows = max(len(x) for x in (exact, actual)) if exact.ndim and actual.ndim else 0
+        alike = exact.shape[1:] == actual.shape[1:] and exact.dtype.kind == "f"
+        if not alike or not 0 < rows <= _MOST_PAIRED_ROWS:
+            self._paired.add(exact, actual)
+            return self.add(exact, actual)
+        pairs = (
+            paired_rows(exact, actual) if exact.size and actual.size else (exact[:0], actual[:0])
+        )
+        self._paired.add(*pairs)
+        self._all.add(*pairs)
+        lone = sum(map(energy, (exact, actual))) - sum(map(energy, pairs))
+        self._all.noise += max(lone, 0)
+        self._pairs, self._rows = self._pairs + len(pairs[0]), self._rows + rows
 
     def add(self, exact: Array, actual: Array) -> None:
         if exact.dtype.kind == "c":
             exact, actual = (np.stack([y.real, y.imag]) for y in (exact, actual))
         if exact.dtype.kind in "fV":  # NumPy knows bfloat16 as "V".
-            self.sqnr.add(exact, actual)
+            self._all.add(exact, actual)
         else:
             self._count += max(exact.size, actual.size)
             self._equal += int(np.sum(exact == actual)) if exact.shape == actual.shape else 0
@@ -88,13 +111,18 @@ class Difference:
         return self._equal / self._count if self._count else 1.0
 
 
-def compare(exact: Iterable[list[Array]], actual: Iterable[list[Array]]) -> list[Difference]:
-    """Takes the outputs of each batch, and gives a difference for each output."""
+def compare(
+    exact: Iterable[list[Array]], actual: Iterable[list[Array]], unordered: Container[int] = ()
+) -> list[Difference]:
+    """Takes the outputs of each batch, and gives a difference for each output.
+
+    `unordered` are the indexes of the outputs whose rows were selected by their scores.
+    """
     found: list[Difference] = []
     for wanted, got in zip(exact, actual, strict=True):
         found = found or [Difference() for _ in wanted]
-        for difference, *pair in zip(found, wanted, got, strict=True):
-            difference.add(*pair)
+        for index, (difference, *pair) in enumerate(zip(found, wanted, got, strict=True)):
+            (difference.add_unordered if index in unordered else difference.add)(*pair)
     return found
 
 

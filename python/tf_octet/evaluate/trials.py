@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_octet.backend.export import Export, export, export_original
 from tf_octet.backend.lower import lower
 from tf_octet.calibrate import samples
-from tf_octet.evaluate.fidelity import LIMIT_DB, is_refused_nan, judged_tensors
+from tf_octet.evaluate.fidelity import LIMIT_DB, is_refused_nan, judged_tensors, selected_tensors
 from tf_octet.evaluate.oracle import Oracle, compare
 from tf_octet.evaluate.survey import Survey
 from tf_octet.frontend.spool import Spool
@@ -65,7 +65,10 @@ class Trials:
     def _measure(self, plan: Plan) -> dict[Tensor, float]:
         graph, oracle = self._prepared.graph, self._oracle
         run = functools.partial(self._prepared.run_parts, self.export(plan).module)
-        found = dict(zip(graph.outputs, compare(oracle.outputs, oracle.run(run)), strict=True))
+        selected = selected_tensors(graph).intersection(self._judged)
+        unordered = [index for index, tensor in enumerate(graph.outputs) if tensor in selected]
+        differences = compare(oracle.outputs, oracle.run(run), unordered)
+        found = dict(zip(graph.outputs, differences, strict=True))
         if self._inner:
             inner = execute.as_function(lower(graph, plan, self._inner))
             actual = oracle.run(lambda batch: inner(*batch))

@@ -56,6 +56,8 @@ def _fits(node: Node, twin: Node, tensors: dict[Tensor, Tensor]) -> bool:
         return False
     if isinstance(node, Weighted):
         return tensors.get(node.inputs[0], twin.inputs[0]) is twin.inputs[0]
+    if node.has_weights and not node.graphs:  # It has no ranges, so only its weights matter.
+        return all(a.value is None or _same_constant(a, b) for a, b in pairs)
     return bool(pairs) and all(tensors.get(a) is b or _same_constant(a, b) for a, b in pairs)
 
 

@@ -12,6 +12,7 @@ from tf_octet.operators.movement import moved_inputs
 _ABRUPT = "a comparison, a guard or a pole after it needs unrounded values"
 _PARTIAL = "its rounding error could make the input of a logarithm or a root negative"
 _UNBOUNDED = "it scales by an inverse deviation, whose range has no bound"
+_DEVIATION = "it is part of a normalization, which magnifies its error on a flat sample"
 _CARRIED = "a loop carries its result into the next step, so its errors would add up"
 _SUMS = ("Add", "AddV2", "MaxPool", "Mean", "Sum")
 
@@ -20,6 +21,7 @@ def needing_floats(graph: Graph, able: Sequence[Operator]) -> dict[Node, str]:
     """Gives each a reason. `able` are the nodes that could be int8."""
     return {
         **dict.fromkeys(_carrying_state(graph), _CARRIED),
+        **dict.fromkeys(_finding_deviations(graph), _DEVIATION),
         **dict.fromkeys(_after_inverse_roots(graph), _UNBOUNDED),
         **dict.fromkeys(_before_abrupt_ops(graph, able), _ABRUPT),
         **dict.fromkeys(_before_partial_ops(graph), _PARTIAL),
@@ -87,5 +89,25 @@ def _after_inverse_roots(graph: Graph) -> Iterator[Node]:
         if reads and node.kind == "Mul":
             yield node
         passes = reads and (node.kind == "Mul" or moved_inputs(node))
-        if passes or node.kind == "Rsqrt" or (isinstance(node, Lookup) and node.inverts):
+        if passes or _inverts(node):
             inverses.update(node.outputs)
+
+
+def _finding_deviations(graph: Graph) -> Iterator[Node]:
+    """The nodes of such a normalization from its mean to its inverse root."""
+    nodes = [node for node in graph.nodes if not node.has_weights and not node.graphs]
+    after_mean: set[Tensor] = set()
+    for node in nodes:
+        averages = node.kind == "Mean" or (isinstance(node, Operator) and node.averages)
+        if averages or not after_mean.isdisjoint(node.inputs):
+            after_mean.update(node.outputs)
+    before_root: set[Tensor] = set()
+    for node in reversed(nodes):
+        if _inverts(node) or not before_root.isdisjoint(node.outputs):
+            before_root.update(node.inputs)
+            if not after_mean.isdisjoint(node.outputs):
+                yield node
+
+
+def _inverts(node: Node) -> bool:
+    return node.kind == "Rsqrt" or (isinstance(node, Lookup) and node.inverts)

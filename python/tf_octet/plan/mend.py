@@ -71,6 +71,8 @@ def _culprits(
     while (before := sqnr(in_float(culprits))) < GOOD_DB:
         shares, work, predicted_db = blame(in_float(suspects))
         more = _worst(shares)
+        if any(map(_filters_a_signal, more)):  # Its other filters are the same kind of risk.
+            more += [node for node in shares if _filters_a_signal(node) and node not in more]
         suspects = suspects + more
         if not more or _count(suspects, work) > _HANDFUL:
             break

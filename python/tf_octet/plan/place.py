@@ -131,7 +131,15 @@ class _State:
         if not any(map(self._has_codes, self.coded_inputs(node))):
             return "its input is float"
         read = any(self._takes_codes(n, t) for t in node.outputs for n in self._readers(t))
+        if not read and node.kind == "Mul" and self._follows_row_scales(node):
+            return "fixed scales would undo the per-row scales around it"
         return None if read or node.writes_floats else "only float ops read its result"
+
+    def _follows_row_scales(self, node: Operator) -> bool:
+        writer = self.writer(node.inputs[0])
+        while writer and (routes := writer.routes()):
+            writer = self.writer(routes[0].source)
+        return writer is not None and self.coding(writer).is_dynamic
 
     def _has_codes(self, tensor: Tensor) -> bool:
         """Whether codes exist anyway, because they are written or a weighted layer reads them."""

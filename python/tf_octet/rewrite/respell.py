@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 from tf_octet.ir.editor import Editor, rewrite
-from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.graph import Graph, Tensor, constant
 from tf_octet.ir.sizes import Sizes
 from tf_octet.ir.stock import BATCH_NORMS, Stock
 
@@ -53,6 +54,10 @@ def respell(graph: Graph) -> Graph:
             return _rows_first(node, editor)
         if node.op == "Conv":
             return _general_conv(node, editor)
+        if node.op == "Conv2D":
+            return _pointwise_1d(node, editor)
+        if node.op in ("Select", "SelectV2"):
+            return _leak(node, editor)
         return _tensordot(node, editor, keeps_rows) if node.op == "Reshape" else None
 
     return rewrite(graph, Stock, rule)
@@ -99,6 +104,32 @@ def _general_conv(node: Stock, editor: Editor) -> list[Tensor] | None:
     return editor.trace(
         node, lambda x, w: tf.raw_ops.Conv2D(input=x, filter=w, **attrs), *node.inputs
     )
+
+
+def _pointwise_1d(node: Stock, editor: Editor) -> list[Tensor] | None:
+    """A Conv1D of one tap is a matrix product, and can then have a scale for each step."""
+    x, weights = node.inputs[0], node.inputs[1].value
+    if weights is None or weights.shape[:3] != (1, 1, x.channels) or not _real(node):
+        return None
+    plain = node.attr("strides") == [1] * 4 and not any(node.attr("explicit_paddings", ()))
+    if not plain or node.attr("data_format") != "NHWC" or not editor.stock(x, "ExpandDims"):
+        return None
+    return editor.trace(node, tf.matmul, x, constant(weights[0, 0], tf.float32))
+
+
+def _leak(node: Stock, editor: Editor) -> list[Tensor] | None:
+    """A choice between `x` and a multiple of it by its sign has no jump, and keeps a NaN."""
+    test = editor.stock(node.inputs[0], "Greater", "GreaterEqual", "Less", "LessEqual")
+    if not test or not _real(node) or not np.array_equal(np.asarray(test.inputs[1].value), 0):
+        return None
+    above, below = node.inputs[1:][:: 1 if test.op.startswith("Greater") else -1]
+    x, product = test.inputs[0], editor.stock(below, "Mul")
+    slopes = [t for t in product.inputs if t is not x] if product else []
+    if above is not x or len(slopes) != 1 or slopes[0].value is None:
+        return None
+    if not np.isfinite(slopes[0].value).all():
+        return None
+    return editor.trace(node, lambda x, a: tf.maximum(x, 0) + a * tf.minimum(x, 0), x, *slopes)
 
 
 def _tensordot(

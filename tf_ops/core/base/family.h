@@ -239,11 +239,13 @@ struct AttentionArgs {
   float* out;
 };
 
-// One step of one sample. `h` and `c` change in place.
+// One step of one sample. `h` and `c` change in place. In a GRU, `c` is `h` too.
 struct CellArgs {
-  CellKind cell;
-  int64_t units;
-  const float *x, *recurrent;  // [gate][unit]
+  const Recurrence* recurrence;
+  const float* x;  // [gate][unit]
+  // Likewise: the products of `h`'s raw codes, and the sums of the weights.
+  const int32_t *sums, *weight_sums;
+  RowEncoding encoding;  // of `h`
   float *h, *c;
 };
 

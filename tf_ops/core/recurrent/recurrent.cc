@@ -14,10 +14,9 @@ constexpr int64_t kMostRows = 24;
 
 std::unique_ptr<Layer> PrepareProduct(const RecurrentOp& op, int64_t rows, const Family& family) {
   ConvOp product;
-  product.epilogue = EpilogueOf(op.recurrence);
+  product.epilogue.type = Type::kInt32;
   product.window = MatrixWindow(rows, op.recurrence.units);
   product.shape = op.recurrence.shape();
-  product.dynamic = {{kUnscaled, 0}, {kUnscaled + 1, 0}};
   product.filter = op.filter;
   return Prepare(product, {family, 1});
 }
@@ -32,8 +31,11 @@ class RecurrentLayer : public Layer {
     tiles_ = DivideUp(r.batch, rows_);
     product_ = PrepareProduct(op, rows_, family_);
     if (r.batch % rows_) last_product_ = PrepareProduct(op, r.batch % rows_, family_);
-    sums_bytes_ = RoundUp(rows_ * r.shape().outputs * sizeof(float), kCacheLine);
-    scratch_bytes_ = sums_bytes_ + std::max(product_->scratch_bytes(),
+    // Scratch: the sums, one row of floats, the codes, and then the product's own.
+    stage_at_ = RoundUp(rows_ * r.shape().outputs * sizeof(int32_t), kCacheLine);
+    codes_at_ = stage_at_ + RoundUp(r.units * sizeof(float), kCacheLine) + kCacheLine;
+    product_at_ = codes_at_ + RoundUp(rows_ * r.units, kCacheLine) + kCacheLine;
+    scratch_bytes_ = product_at_ + std::max(product_->scratch_bytes(),
                                             last_product_ ? last_product_->scratch_bytes() : 0);
   }
 
@@ -51,20 +53,31 @@ class RecurrentLayer : public Layer {
         std::copy_n(from, r.units, h + s * plane + i * r.units);
       }
     }
-    auto* const sums = reinterpret_cast<float*>(scratch.data);
+    auto* const sums = reinterpret_cast<int32_t*>(scratch.data);
+    uint8_t* const codes = scratch.data + codes_at_;
+    RowEncoding encodings[kMostRows];
     for (int64_t t = 0; t < r.steps; ++t) {
       const auto is_live = [&](int64_t i) {
         return !in.mask || in.mask[t * r.mask_batch + (first + i) % r.mask_batch];
       };
       int64_t i = 0;
       while (i < rows && !is_live(i)) ++i;
-      if (i < rows) product.ComputeAll({{h}, sums}, scratch.data + sums_bytes_);
+      if (i < rows) {
+        family_.quantize_rows({.x = {h, rows, {kUnscaled, 0}, {kUnscaled + 1, 0}},
+                               .channels = r.units,
+                               .stage = reinterpret_cast<float*>(scratch.data + stage_at_),
+                               .codes = codes,
+                               .code_stride = r.units,
+                               .encodings = encodings});
+        product.ComputeAll({{codes}, sums}, scratch.data + product_at_);
+      }
       for (; i < rows; ++i) {
         if (!is_live(i)) continue;
-        family_.step_cell({.cell = r.cell,
-                           .units = r.units,
+        family_.step_cell({.recurrence = &r,
                            .x = in.x + (t * r.x_batch + (first + i) % r.x_batch) * width,
-                           .recurrent = sums + i * width,
+                           .sums = sums + i * width,
+                           .weight_sums = op_.filter->weights().sums.data(),
+                           .encoding = encodings[i],
                            .h = h + i * r.units,
                            .c = c + i * r.units});
       }
@@ -76,7 +89,7 @@ class RecurrentLayer : public Layer {
  private:
   const Family& family_;
   const RecurrentOp op_;
-  int64_t rows_, sums_bytes_;
+  int64_t rows_, stage_at_, codes_at_, product_at_;
   std::unique_ptr<Layer> product_, last_product_;
 };
 

@@ -91,6 +91,7 @@ def quantize(
 
     on_data = planner.statistics.notes()
     notes += [*mended, *on_data, *advice.on_constant_inputs(prepared.specs, prepared.batches)]
+    notes += [advice.ESTIMATED] * trials.estimates
     report = build_report(trials.survey(plan), trials.scores(plan), notes, outcome)
     if (message := advice.on_result(report, on_data)) and not oracle.is_random:
         warnings.warn(message, advice.QuantizationWarning, stacklevel=2)

@@ -114,18 +114,29 @@ def test_a_branch_that_calibration_never_took():
         assert sqnr(function(inputs), q(inputs)) > 30
 
 
-def test_rows_that_a_branch_selects_are_judged_in_pairs():
+def test_detections_that_a_branch_selects_are_judged_in_pairs():
     def best(x):
         y = mlp(x)
-        return tf.gather(y, tf.math.top_k(y[:, 0], tf.shape(x)[0]).indices)
+        return tf.gather(y, tf.image.non_max_suppression(y[:, :4], y[:, 4], 99, 1.0))
 
-    def function(x):
-        return tf.cond(tf.size(x) > 0, lambda: best(x), lambda: x)
-
-    x = np.repeat(X, 2, 0) @ np.diag([1, -1] * 8).astype("f4") + noise(64, 16) / 50
-    q = octet.quantize(traced(function), x, fast=True)
+    function = traced(lambda x: tf.cond(tf.size(x) > 0, lambda: best(x), lambda: x))
+    q = octet.quantize(function, noise(64, 16), fast=True)
     assert q.report.int8_fraction == 1
     assert 30 < q.report.sqnr < 60
+
+
+def test_a_decoder_of_integers_is_judged_on_the_scores_inside_its_loop():
+    def step(ids):
+        return tf.argmax(mlp(tf.gather(X[:16], ids)), -1, tf.int32)
+
+    function = traced(lambda ids: repeat(step, ids, 20), tf.TensorSpec([None], tf.int32))
+    ids = np.arange(32, dtype=np.int32) % 16
+    report = octet.quantize(function, ids, fast=True).report
+    once = octet.quantize(traced(step, *function.input_signature), ids, fast=True).report
+    assert report.sqnr == pytest.approx(once.sqnr, abs=4)
+    assert any("estimate" in note for note in report.notes)
+    with pytest.raises(ValueError, match="cannot hold"):
+        octet.quantize(function, ids, fast=True, min_sqnr=100)
 
 
 def test_another_signature_shares_a_recurrent_layer(tmp_path):

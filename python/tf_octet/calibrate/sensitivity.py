@@ -23,7 +23,8 @@ from tf_octet.ir.graph import Array, Graph, Node, Tensor
 class Probe(NamedTuple):
     """A computed tensor or an input, with its value on one batch and the gradient there.
 
-    `inputs` are the values that the tensor's producer read.
+    `inputs` are the values that the tensor's producer read. `is_end` says that the tensor counts
+    as an output.
     """
 
     tensor: Tensor
@@ -31,6 +32,7 @@ class Probe(NamedTuple):
     gradient: tf.Tensor
     producer: Node | None
     inputs: list[tf.Tensor]
+    is_end: bool = False
 
 
 def probes(graph: Graph, batch: samples.Batch, random: np.random.Generator) -> Iterator[Probe]:
@@ -56,8 +58,9 @@ def probes(graph: Graph, batch: samples.Batch, random: np.random.Generator) -> I
             # A loop's variable that nothing reads stands for no output.
             idle = isinstance(node, Handover) and tensor not in gradients and tensor not in ends
             if tensor.dtype.is_floating and not idle:
+                is_end = tensor not in gradients or tensor in ends
                 arriving[index] = gradient_at(tensor, value)
-                yield Probe(tensor, value, arriving[index], node, inputs)
+                yield Probe(tensor, value, arriving[index], node, inputs, is_end)
             elif tensor in gradients:
                 arriving[index] = gradients.pop(tensor)
         for tensor, gradient in send_back(node, inputs, outputs, arriving):

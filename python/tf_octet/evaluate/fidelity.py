@@ -54,6 +54,12 @@ def energy(values: npt.NDArray[np.floating]) -> float:
     return float(np.einsum("i,i", flat, flat, dtype=np.float64))
 
 
+def detections(graph: Graph) -> set[Tensor]:
+    """The selected tensors, if box suppression makes them lists in no fixed order."""
+    suppresses = any("NonMaxSuppression" in node.kind for node in graph.all_nodes())
+    return _selected(graph) if suppresses else set()
+
+
 def paired_rows(exact: Array, actual: Array) -> tuple[Array, Array]:
     """Pairs the rows of two selections, such as boxes, so that they are closest. Drops the rest."""
     a, b = (np.nan_to_num(x.reshape(len(x), -1).astype(np.float32)) for x in (exact, actual))
@@ -71,29 +77,30 @@ def judged_tensors(graph: Graph) -> list[Tensor]:
 
     Outputs that were selected by their scores, as by box suppression, are not comparable element by
     element. What they were selected from stands in, unless that lies inside a loop or a branch.
+    Then the float outputs are judged all the same, and there may be none.
     """
-    selected = selected_tensors(graph)
+    selected = _selected(graph)
     floats = [tensor for tensor in graph.outputs if tensor.dtype.is_floating]
     if floats and selected.isdisjoint(floats):
         return floats
     needed = dict.fromkeys(floats or graph.outputs)
     for node in reversed(graph.nodes):
         if any(t in needed and (t in selected or not t.dtype.is_floating) for t in node.outputs):
-            if node.holds_layers and floats:
+            if node.holds_layers:
                 return floats
             needed.update(dict.fromkeys(node.inputs))
     computed = (t for t in needed if t.dtype.is_floating and t.value is None)
     return [tensor for tensor in computed if tensor not in selected]
 
 
-def selected_tensors(graph: Graph) -> set[Tensor]:
+def _selected(graph: Graph) -> set[Tensor]:
     """What follows a selection by a layer's results. A further layer has results of its own."""
     scored: set[Tensor] = set()
     selected: set[Tensor] = set()
     for node in graph.nodes:
         if node.holds_layers:
             scored.update(node.outputs)
-            if any(map(selected_tensors, node.graphs)):
+            if any(map(_selected, node.graphs)):
                 selected.update(node.outputs)
         if isinstance(node, Weighted):
             scored.update(node.outputs)

@@ -83,6 +83,10 @@ class Difference:
 
     def add_unordered(self, exact: Array, actual: Array) -> None:
         """For rows that were selected by their scores, whose number and order may differ."""
+        if exact.ndim > 2 and len(exact) == len(actual):  # A list for each sample.
+            for pair in zip(exact, actual, strict=True):
+                self.add_unordered(*pair)
+            return None
         rows = max(len(x) for x in (exact, actual)) if exact.ndim and actual.ndim else 0
         alike = exact.shape[1:] == actual.shape[1:] and exact.dtype.kind == "f"
         if not alike or not 0 < rows <= _MOST_PAIRED_ROWS:

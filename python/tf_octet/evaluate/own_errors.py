@@ -14,7 +14,7 @@ import tensorflow as tf
 from tf_octet.calibrate import samples
 from tf_octet.calibrate.sensitivity import Probe
 from tf_octet.evaluate.fidelity import Sqnr
-from tf_octet.ir.graph import Array, Node
+from tf_octet.ir.graph import Array, Node, Tensor
 from tf_octet.ir.plan import REAL, Encoding, Plan, Smoothing
 from tf_octet.ir.scheme import ACTIVATION_CODES, Scheme
 from tf_octet.operators import Operator
@@ -58,6 +58,11 @@ class OwnErrors:
 
     def __init__(self, plan: Plan, nodes: list[Node], batches: int) -> None:
         self._plan, self._batches = plan, batches
+        self._ends = 0
+        self._inexact: set[Tensor] = set()
+        for node in nodes:
+            if node in plan.placement.int8 or not self._inexact.isdisjoint(node.inputs):
+                self._inexact.update(node.outputs)
         self.by_node: dict[Node, OwnError] = {
             node: OwnError()
             for node in nodes
@@ -67,6 +72,7 @@ class OwnErrors:
     def add(self, probe: Probe, count: int) -> None:
         """Takes a probe of a batch of `count` samples."""
         node = probe.producer
+        self._ends += probe.is_end and probe.tensor in self._inexact
         if not isinstance(node, Operator) or node not in self.by_node:
             return
         own = self.by_node[node]
@@ -87,6 +93,11 @@ class OwnErrors:
     def predicted_db(self) -> float:
         """The SQNR that the nodes' errors add up to. On each batch the outputs count as 1."""
         return Sqnr(self._batches, sum(own.cost for own in self.by_node.values())).db
+
+    @property
+    def mean_db(self) -> float:
+        """The same over every tensor that counted as an output, such as each step's logits."""
+        return Sqnr(self._ends, sum(own.cost for own in self.by_node.values())).db
 
     def _alone(self, node: Operator, inputs: list[tf.Tensor], own: OwnError) -> tf.Tensor:
         plan, coding = self._plan, self._plan.placement.int8[node]

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_octet.backend.export import Export, export, export_original
 from tf_octet.backend.lower import lower
 from tf_octet.calibrate import samples
-from tf_octet.evaluate.fidelity import LIMIT_DB, is_refused_nan, judged_tensors, selected_tensors
+from tf_octet.evaluate.fidelity import LIMIT_DB, detections, is_refused_nan, judged_tensors
 from tf_octet.evaluate.oracle import Oracle, compare
 from tf_octet.evaluate.survey import Survey
 from tf_octet.frontend.spool import Spool
@@ -43,6 +43,11 @@ class Trials:
         self._scores: dict[Plan, dict[Tensor, float]] = {}
         self._surveys: dict[Plan, Survey] = {}
 
+    @property
+    def estimates(self) -> bool:
+        """Whether scores are first-order estimates, since the last floats lie inside a loop."""
+        return not self._judged and any(node.holds_layers for node in self._prepared.graph.nodes)
+
     def export(self, plan: Plan) -> Export:
         """Its state is as before calibration."""
         if plan not in self._exports:
@@ -64,8 +69,10 @@ class Trials:
 
     def _measure(self, plan: Plan) -> dict[Tensor, float]:
         graph, oracle = self._prepared.graph, self._oracle
+        if self.estimates:
+            return dict.fromkeys(graph.outputs, self.survey(plan).errors.mean_db)
         run = functools.partial(self._prepared.run_parts, self.export(plan).module)
-        selected = selected_tensors(graph).intersection(self._judged)
+        selected = detections(graph).intersection(self._judged)
         unordered = [index for index, tensor in enumerate(graph.outputs) if tensor in selected]
         differences = compare(oracle.outputs, oracle.run(run), unordered)
         found = dict(zip(graph.outputs, differences, strict=True))

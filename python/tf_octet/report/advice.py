@@ -22,6 +22,10 @@ _FLOAT_PRICE = 4
 _LARGEST_STATED_GAIN_DB = 20
 _MOST_KINDS = 8
 _USELESS_DB = 20
+ESTIMATED = (
+    "A loop or a branch turns its results into integers, so the SQNR is a first-order estimate for "
+    "the floats before them. To bound the change of the outputs, pass a metric."
+)
 WITHOUT_DATA = (
     "There was no calibration data, so only matrix products and embedding tables are int8, no "
     "error was measured, and free dimensions count as 1. About 100 real samples would move "

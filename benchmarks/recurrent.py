@@ -1,9 +1,7 @@
 """Times two stacked LSTMs or GRUs in float TensorFlow, tf-octet and ONNX Runtime."""
 
 import argparse
-import statistics
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +12,9 @@ from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 import tf_octet as octet
-from benchmarks.runtimes import FLOAT, RUNTIMES, Predict, cores
+from benchmarks.runtimes import FLOAT, RUNTIMES, cores
 from benchmarks.tables import cell, print_table
-from benchmarks.timing import PAUSE_S, seconds_a_call
+from benchmarks.timing import in_turns
 
 _STEPS, _FEATURES, _UNITS = 100, 128, 384
 # Where ONNX's gates lie among Keras's.
@@ -70,15 +68,10 @@ def _measure(kind: str, folder: Path, args: argparse.Namespace) -> list[list[str
     lines = []
     for batch in args.batch:
         x = random.standard_normal((batch, _STEPS, _FEATURES), np.float32)
-        loaded: list[Predict] = [RUNTIMES[name].load(folder / name, cores(), x) for name in names]
-        exact, *others = (predict(x) for predict in loaded)
+        loaded = {name: [RUNTIMES[name].load(folder / name, cores(), x)] for name in names}
+        exact, *others = (predict(x) for [predict] in loaded.values())
         sqnr = [10 * np.log10(np.sum(exact**2) / np.sum((exact - y) ** 2)) for y in others]
-        turns: list[list[float]] = [[] for _ in loaded]
-        for _ in range(args.rounds):
-            for predict, times in zip(loaded, turns, strict=True):
-                time.sleep(PAUSE_S)
-                times.append(1000 * seconds_a_call([predict], x))
-        ms = list(map(statistics.median, turns))
+        ms = list(in_turns(loaded, x, args.rounds).values())
         figures = [cell(value, ".1f") for value in (*ms, ms[0] / ms[1], ms[2] / ms[1], *sqnr)]
         lines.append([kind, str(batch), *figures, cell(share, ".2f")])
     return lines

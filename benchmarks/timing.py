@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from benchmarks.isolation import run_step
 from benchmarks.runtimes import RUNTIMES, Predict
 
 # Idle worker threads spin for a while, and would slow down the next runtime.
-PAUSE_S = 0.2
+_PAUSE_S = 0.2
 _WARM_UP_S = 0.05
 _TURN_S = 0.25
 _MIN_CALLS = 2
@@ -47,10 +47,15 @@ def _take_turns(
             raise ValueError(
                 f"{name} did not return one row for each of {setting.batch} {cache.samples}."
             )
-    turns: dict[str, list[float]] = {name: [] for name in runtimes}
+    return in_turns(loaded, x, rounds)
+
+
+def in_turns(loaded: Mapping[str, Sequence[Predict]], x: Inputs, rounds: int) -> dict[str, float]:
+    """As `latencies`, for the callers of runtimes that are loaded already."""
+    turns: dict[str, list[float]] = {name: [] for name in loaded}
     for _ in range(rounds):
         for name, callers in loaded.items():
-            time.sleep(PAUSE_S)
+            time.sleep(_PAUSE_S)
             turns[name].append(seconds_a_call(callers, x))
     return {name: 1000 * statistics.median(times) for name, times in turns.items()}
 

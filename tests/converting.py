@@ -28,6 +28,10 @@ def mlp(x):
     return tf.nn.relu(x @ FIRST) @ SECOND
 
 
+def repeat(step, x, times):
+    return tf.while_loop(lambda i, _: i < times, lambda i, y: (i + 1, step(y)), (0, x))[1]
+
+
 def layer_norm(x):
     centred = x - tf.reduce_mean(x, -1, keepdims=True)
     deviation = tf.sqrt(tf.reduce_mean(centred * centred, -1, keepdims=True) + 1e-5)

@@ -75,7 +75,7 @@ class FlatFunction:
 
     def is_plain(self) -> bool:
         """Whether a call made now would be eager, with nothing recording it."""
-        return self._plain and context.executing_eagerly() and not record.could_possibly_record()
+        return self._plain and context.executing_eagerly() and not is_recording()
 
     def __call__(self, inputs: list[tf.Tensor]) -> Any:
         if self.is_plain():

@@ -3,16 +3,12 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from converting import FIRST, SECOND, X, layer_norm, mlp, noise, sqnr, traced
+from converting import FIRST, SECOND, X, layer_norm, mlp, noise, repeat, sqnr, traced
 
 import tf_octet as octet
 from tf_octet.ir import execute
 from tf_octet.ir.control import Control
 from tf_octet.rewrite.prepare import prepare
-
-
-def repeat(step, x, times):
-    return tf.while_loop(lambda i, _: i < times, lambda i, y: (i + 1, step(y)), (0, x))[1]
 
 
 def by_sign(x):

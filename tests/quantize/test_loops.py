@@ -5,7 +5,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from converting import FIRST, SECOND, X, chain, convert, functional, mlp, noise, sqnr, traced
+from converting import (
+    FIRST,
+    SECOND,
+    X,
+    chain,
+    convert,
+    functional,
+    mlp,
+    noise,
+    repeat,
+    sqnr,
+    traced,
+)
 
 import tf_octet as octet
 
@@ -15,10 +27,6 @@ FILTERS = [noise(3, 3, 8, 8, seed=seed) / 8 for seed in range(2)]
 
 def convolve(x):
     return tf.nn.conv2d(tf.nn.relu(tf.nn.conv2d(x, FILTERS[0], 1, "SAME")), FILTERS[1], 1, "SAME")
-
-
-def repeat(step, x, times):
-    return tf.while_loop(lambda i, _: i < times, lambda i, y: (i + 1, step(y)), (0, x))[1]
 
 
 def test_a_masked_stack_in_both_directions(tmp_path):

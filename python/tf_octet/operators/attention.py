@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.ir.graph import Array, Node, Tensor
+from tf_octet.ir.graph import Array, Node
 from tf_octet.ir.plan import Weights
 from tf_octet.ir.scheme import ROW_CODES, Coding, Scheme
 from tf_octet.ir.sizes import Found, Sizes
-from tf_octet.operators.base import FLOAT_OP, LOOSE, Form, Lowering, Operator
+from tf_octet.operators.base import FLOAT_OP, LOOSE, Form, Lowering, OnFloats
 from tf_octet.operators.cast import with_rank
 from tf_octet.ops import Ops
 
@@ -26,12 +26,10 @@ _SHORT = f"under {_FEWEST_TOKENS} tokens, {FLOAT_OP}"
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class Attention(Operator):
+class Attention(OnFloats):
     """Takes queries, keys and values, then maybe a bias and its gate, as `OctetAttention` does."""
 
     codings = (Coding(None, None),)
-    writes_codes = False
-    writes_floats = True
 
     heads: int
     key_size: int
@@ -84,12 +82,6 @@ class Attention(Operator):
         if shapes is None:
             return FLOAT_OP
         return _SHORT if min(shapes[0][1], shapes[1][1]) < _FEWEST_TOKENS else None
-
-    def coded_inputs(self) -> list[Tensor]:
-        return []
-
-    def prefers_floats(self, tensor: Tensor) -> bool:
-        return True
 
     def multiply_adds(self, shapes: Sequence[Any]) -> int | None:
         pairs = math.prod(shapes[-1][:2]) * shapes[1][1]

@@ -179,6 +179,20 @@ class Operator(Node):
         )
 
 
+@dataclasses.dataclass(eq=False, kw_only=True)
+class OnFloats(Operator):
+    """An op whose int8 form reads and writes float32, and so needs no ranges."""
+
+    writes_codes = False
+    writes_floats = True
+
+    def coded_inputs(self) -> list[Tensor]:
+        return []
+
+    def prefers_floats(self, tensor: Tensor) -> bool:
+        return True
+
+
 def vector(values: Any) -> Array:
     """A per-channel input: float32, and a scalar where one will do."""
     array = np.asarray(values, np.float32)

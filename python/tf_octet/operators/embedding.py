@@ -15,19 +15,17 @@ from tf_octet.ir.plan import Weights
 from tf_octet.ir.scheme import TABLE_CODES, Coding, Scheme
 from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.base import Lowering, Operator, Rule
+from tf_octet.operators.base import Lowering, OnFloats, Rule
 
 # A smaller table saves too little, and narrower rows are outweighed by their scales.
 _SMALLEST_TABLE, _NARROWEST_TABLE = 4096, 8
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class Embedding(Operator):
+class Embedding(OnFloats):
     """Picks rows of a constant table. Its inputs are the table and the indexes."""
 
     codings = (Coding(None, TABLE_CODES),)
-    writes_codes = False
-    writes_floats = True
 
     @property
     def table(self) -> Array:
@@ -35,9 +33,6 @@ class Embedding(Operator):
 
     def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         return [tf.gather(*inputs)]
-
-    def coded_inputs(self) -> list[Tensor]:
-        return []
 
     def output_sizes(self, sizes: Sizes) -> Found:
         return (*sizes.of(self.inputs[1]), None)

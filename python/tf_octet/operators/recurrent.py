@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.ir.graph import Array, Node, Tensor, constant
+from tf_octet.ir.graph import Array, Node, constant
 from tf_octet.ir.plan import Weights
 from tf_octet.ir.scheme import WEIGHT_CODES, Coding, Scheme
 from tf_octet.ir.sizes import Found, Sizes
-from tf_octet.operators.base import Form, Lowering, Operator, vector
+from tf_octet.operators.base import Form, Lowering, OnFloats, vector
 from tf_octet.operators.cast import with_rank
 from tf_octet.operators.matmul import rounded_rows
 from tf_octet.operators.weighted import too_deep
@@ -26,12 +26,10 @@ STATES = {"LSTM": 2, "GRU": 1}
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class Recurrent(Operator):
+class Recurrent(OnFloats):
     """Has the inputs and the output of `OctetLSTM` or `OctetGRU`, with a mask of booleans."""
 
     codings = (Coding(None, WEIGHT_CODES),)
-    writes_codes = False
-    writes_floats = True
 
     cell: str
     weights: Array = dataclasses.field(repr=False)
@@ -56,12 +54,6 @@ class Recurrent(Operator):
 
     def obstacle(self) -> str | None:
         return too_deep(self.weights)
-
-    def coded_inputs(self) -> list[Tensor]:
-        return []
-
-    def prefers_floats(self, tensor: Tensor) -> bool:
-        return True
 
     def nearest(self, scheme: Scheme, input_scale: Array) -> Weights:
         scale = scheme.scales_on_grid(self.weights)[0].astype(np.float32)

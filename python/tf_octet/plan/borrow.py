@@ -19,9 +19,10 @@ _NO_TWIN = "the calibration data does not reach it"
 
 def borrow_plan(graph: Graph, lender: Graph, plan: Plan) -> Plan:
     """Nodes without an int8 twin in `lender` stay float."""
-    twins, tensors = _match(graph.flat(), lender.flat(), plan)
+    flat = graph.flat()
+    twins, tensors = _match(flat, lender.flat(), plan)
     encodings = {t: plan.encodings[twin] for t, twin in tensors.items() if twin in plan.encodings}
-    floats = {node: _NO_TWIN for node in graph.flat().nodes if node not in twins}
+    floats = {node: _NO_TWIN for node in flat.nodes if node not in twins}
     smoothings = {n: plan.smoothings[twin] for n, twin in twins.items() if twin in plan.smoothings}
     weights = {node: plan.weights[twin] for node, twin in twins.items() if twin in plan.weights}
     codings = {node: plan.placement.int8[twin] for node, twin in twins.items()}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 from collections.abc import Hashable
 
 import numpy as np
+import tensorflow as tf
 
-from tf_octet.ir.graph import Graph, Node
+from tf_octet.ir.graph import Graph, Node, constant
 from tf_octet.ir.plan import Plan, Weights
 from tf_octet.operators import MatMul
 from tf_octet.operators.embedding import Embedding
@@ -48,8 +48,8 @@ def repeated(graph: Graph) -> list[list[MatMul]]:
     groups: dict[Hashable, list[MatMul]] = {}
     for node in graph.flat().nodes:
         if isinstance(node, MatMul):
-            digest = hashlib.sha256(np.ascontiguousarray(node.weights).data).digest()
-            groups.setdefault((node.weights.shape, digest), []).append(node)
+            weights = constant(node.weights, tf.float32)
+            groups.setdefault((weights.shape, weights.digest), []).append(node)
     return [group for group in groups.values() if len(group) >= _FEWEST_REPEATS]
 
 

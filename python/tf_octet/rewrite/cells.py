@@ -15,6 +15,7 @@ import numpy as np
 
 from tf_octet.ir.graph import Array, Graph, Tensor
 from tf_octet.ir.stock import Stock
+from tf_octet.operators.weighted import constant_weights
 
 # Maps products of distinct factors to their coefficients. A factor is a source, a map or a gate.
 Polynomial: TypeAlias = dict[frozenset[Hashable], float]
@@ -101,13 +102,13 @@ class Formulas:
         return [_times(*values)] if node.op == "Mul" else []
 
     def _product(self, node: Stock) -> list[Polynomial]:
-        sources, weights = self._sources.get(node.inputs[0], []), node.inputs[1].value
+        sources, weights = self._sources.get(node.inputs[0], []), constant_weights(node)
         if not sources or weights is None or node.attr("transpose_a"):
             return []
         weights = weights.T if node.attr("transpose_b") else weights
         ends = np.cumsum([source.channels or 0 for source in sources])
-        usable = weights.dtype == np.float32 and weights.size and np.isfinite(weights).all()
-        if not usable or ends[-1] != len(weights) or len(set(sources)) < len(sources):
+        fits = weights.dtype == np.float32 and ends[-1] == len(weights)
+        if not fits or len(set(sources)) < len(sources):
             return []
         by_source = dict(zip(sources, np.split(weights, ends[:-1]), strict=True))
         return [_alone(_Linear(by_source, np.zeros(weights.shape[1], np.float32)))]

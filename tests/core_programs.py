@@ -14,6 +14,7 @@ CONFIG = runpy.run_path(str(ROOT / "tf_ops/build_config.bzl"))
 CXX = shlex.split(os.environ.get("CXX", "g++"))
 PATHS = ["direct", "depthwise", "max pool", "average pool", "add", "multiply", "quantize", "lookup"]
 PATHS += ["attention", "quantized attention", "recurrent", "affine", "gate"]
+PATHS += ["cached attention", "rotary", "float product", "dynamic 4-bit"]
 PATHS += ["dynamic direct", "layer norm", "trial", "planned chain", "fused chain"]
 
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "tests/core/guarded.h"
+#include "tf_ops/core/base/blocks.h"
 #include "tf_ops/core/base/operation.h"
 #include "tf_ops/core/base/window.h"
 
@@ -51,6 +52,15 @@ class Case {
     const int divisor = OneOf({1, 1, 1, 2, 3, 8});
     for (int64_t i = 0; i < count; ++i) weights[i] /= Chance(3) ? 1 : divisor;
     return weights;
+  }
+
+  int8_t* Blocks(const FilterShape& s) {
+    auto* const data = reinterpret_cast<int8_t*>(Bytes(StoredBytes(s)));
+    for (int8_t* block = data; block < data + StoredBytes(s); block += kBlockBytes) {
+      const int highest = INT8_MAX - 15 * (block[kMultiplierAt] = OneOf({0, 17, Int(1, 16)}));
+      block[kOffsetAt] = OneOf({INT8_MIN, highest, Int(INT8_MIN, highest)});
+    }
+    return data;
   }
 
   float* Floats(int64_t count, float low, float high) {
@@ -213,14 +223,15 @@ inline float* HardRows(Case& c, int64_t rows, int64_t channels) {
 }
 
 struct DynamicCase : Case {
-  explicit DynamicCase(uint32_t seed) : Case(seed) {
+  explicit DynamicCase(uint32_t seed, int bits = 8) : Case(seed) {
+    shape.bits = bits;
     shape.inputs = Chance(10) ? Int(500, 1100) : Channels();
     shape.outputs = Channels();
-    x.rows = Chance(20) ? 1 : Int(2, Chance(20) ? 130 : 30);
+    x.rows = bits == 4 && Chance(50) ? Int(1, 4) : Chance(20) ? 1 : Int(2, Chance(20) ? 130 : 30);
     x.data = HardRows(*this, x.rows, shape.inputs);
     x.scale = Parameter(shape.inputs, 0.5, 2);
     x.bias = Chance(50) ? Parameter(shape.inputs, -1, 9) : PerChannel{Floats(1, 0, 0), 0};
-    weights = Weights(shape);
+    weights = bits == 4 ? Blocks(shape) : Weights(shape);
     epilogue = MakeEpilogue(shape.outputs, count(), 400 * std::sqrt(1.0f * shape.inputs));
   }
 
@@ -247,6 +258,27 @@ struct NormCase : Case {
 
   Normalization norm;
   const float* x;
+};
+
+struct RotationCase : Case {
+  explicit RotationCase(uint32_t seed) : Case(seed) {
+    const int64_t batch = Int(1, 3), tokens = Int(1, 40);
+    const int64_t table_batch = OneOf({1, batch}), table_tokens = OneOf({1, tokens, tokens});
+    r.size = 2 * (Chance(50) ? Int(1, 20) : OneOf({32, 64}));
+    r.rotated = r.size * Int(1, 4);
+    r.channels = r.rotated + OneOf({0, r.size, Int(1, 9)});
+    r.rows = batch * (r.tokens = tokens);
+    r.batch_stride = table_batch > 1 ? table_tokens * r.size : 0;
+    r.token_stride = table_tokens > 1 ? r.size : 0;
+    x = HardRows(*this, r.rows, r.channels);
+    cosines = Floats(table_batch * table_tokens * r.size, -1, 1);
+    sines = Floats(table_batch * table_tokens * r.size, -1, 1);
+  }
+
+  int64_t count() const { return r.rows * r.channels; }
+
+  Rotation r;
+  const float *x, *cosines, *sines;
 };
 
 struct GroupNormCase : Case {
@@ -290,21 +322,25 @@ struct ResizeCase : Case {
 };
 
 struct AttentionCase : Case {
-  explicit AttentionCase(uint32_t seed, bool quantized = false) : Case(seed) {
-    a.quantized = quantized;
+  enum Kind { kPlain, kQuantized, kCached };
+
+  AttentionCase(uint32_t seed, Kind kind) : Case(seed) {
+    a.quantized = kind == kQuantized;
     const auto length = [&] { return Chance(70) ? Int(1, 20) : OneOf({24, 48, 64}) + Int(-1, 1); };
     const auto size = [&] { return Chance(60) ? Int(1, 20) : OneOf({32, 48, 64, 65}); };
     a.batch = Int(1, 2);
-    a.heads = Int(1, 3);
-    a.queries = length();
-    a.keys = Chance(2) ? 0 : length();
-    if (quantized && Chance(30)) a.keys += kKeyBlock * Int(1, 2);
-    a.query = MakeTokens(a.queries, size());
-    a.key = MakeTokens(a.keys, a.query.size);
-    a.value = MakeTokens(a.keys, size());
+    a.queries = Chance(kind == kCached ? 60 : 10) ? Int(1, 2) : length();
+    a.group_size = a.queries <= 2 ? Int(1, 6) : OneOf({1, 1, 2});
+    a.heads = a.group_size * Int(1, 2 + (a.group_size == 1));
+    a.keys = kind == kCached ? a.queries : Chance(2) ? 0 : length();
+    if (a.quantized && Chance(30)) a.keys += kKeyBlock * Int(1, 2);
+    a.query = MakeTokens(a.queries, a.heads, size());
+    a.key = MakeTokens(a.keys, a.key_heads(), a.query.size);
+    a.value = MakeTokens(a.keys, a.key_heads(), kind == kCached ? a.key.size : size());
+    if (kind == kCached) MakePast(Chance(10) ? 0 : length());
     a.scale = Chance(10) ? 30 : Real(-1, 1);
     if (Chance(25)) return;
-    const int64_t sizes[] = {a.batch, a.heads, a.queries, a.keys};
+    const int64_t sizes[] = {a.batch, a.heads, a.queries, std::max(a.keys, a.past.capacity)};
     for (int axis = 3; axis >= 0; --axis) {
       if (Chance(axis == 3 ? 85 : 50)) {
         a.bias_strides[axis] = std::exchange(bias_count, bias_count * sizes[axis]);
@@ -327,11 +363,25 @@ struct AttentionCase : Case {
 
   Attention a;
   int64_t bias_count = 1;
+  int32_t length = 0;
 
  private:
+  void MakePast(int64_t count) {
+    a.keys += length = a.past.count = count;
+    a.past.capacity = a.keys + OneOf({0, 0, 1, 20});
+    const int64_t half = a.key_heads() * a.past.capacity * a.key.size, batch = OneOf({1, a.batch});
+    float* const cache = Floats(batch * 2 * half, -2, 2);
+    for (int64_t i = 0; i < batch * 2 * half; ++i) {
+      if (i / a.key.size % a.past.capacity >= count) cache[i] = NAN;  // Nothing may read it.
+    }
+    a.past.keys = cache;
+    a.past.values = cache + half;
+    a.past.batch_stride = batch > 1 ? 2 * half : 0;
+  }
+
   // The last head ends its buffer.
-  Tokens MakeTokens(int64_t count, int64_t size) {
-    const int64_t start = count ? OneOf({0, 0, 1, 32}) : 0, stride = start + a.heads * size;
+  Tokens MakeTokens(int64_t count, int64_t heads, int64_t size) {
+    const int64_t start = count ? OneOf({0, 0, 1, 32}) : 0, stride = start + heads * size;
     const int64_t batch = Chance(10) ? 1 : a.batch;
     const int64_t floats = batch * count * stride;
     float* const data = Floats(floats, -2, 2);
@@ -390,7 +440,13 @@ Operands OperandsOf(const ProductCase& c) {
   return {{c.x.data, c.epilogue.residual.data}};
 }
 inline Operands OperandsOf(const AttentionCase& c) {
-  return {{c.a.query.data, c.a.bias, c.a.key.data, c.a.value.data, c.a.gate}};
+  return {{c.a.query.data, c.a.bias, c.a.key.data, c.a.value.data, c.a.gate, c.a.past.keys,
+           c.a.past.keys ? &c.length : nullptr}};
+}
+inline AttentionOp OpOf(const AttentionCase& c) {
+  AttentionOp op{c.a};
+  op.attention.keys -= std::exchange(op.attention.past.count, 0);
+  return op;
 }
 
 // Describes the first difference, or gives "". NaNs are equal whatever their payload.

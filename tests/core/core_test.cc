@@ -253,10 +253,17 @@ void CheckUnary(uint32_t seed) {
 void CheckFloatOps(uint32_t seed) {
   const NormCase n(seed);
   Check("layer norm", seed, Type::kFloat, n.count(), n.norm, {{n.x}});
-  const AttentionCase c(seed);
-  Check("attention", seed, Type::kFloat, c.count(), AttentionOp{c.a}, OperandsOf(c));
-  const AttentionCase q(seed, /*quantized=*/true);
-  Check("quantized attention", seed, Type::kFloat, q.count(), AttentionOp{q.a}, OperandsOf(q));
+  const RotationCase r(seed);
+  Check("rotary", seed, Type::kFloat, r.count(), r.r, {{r.x, r.cosines, r.sines}});
+  const int64_t half = r.count() / 2;
+  Check("float product", seed, Type::kFloat, half, FloatProductOp{half},
+        {{r.x, nullptr, r.x + half}});
+  for (const auto& [path, kind] : {std::pair("attention", AttentionCase::kPlain),
+                                   std::pair("quantized attention", AttentionCase::kQuantized),
+                                   std::pair("cached attention", AttentionCase::kCached)}) {
+    const AttentionCase c(seed, kind);
+    Check(path, seed, Type::kFloat, c.count(), OpOf(c), OperandsOf(c));
+  }
 }
 
 void CheckRecurrent(uint32_t seed) {
@@ -381,6 +388,10 @@ void CheckSelfCheck() {
       {"lookup", [](Family& f) { f.row_op = RowOpsBut<LookupOp>; }},
       {"quantize", [](Family& f) { f.has_nan = [](auto, auto*) { return true; }; }},
       {"layer norm", [](Family& f) { f.row_op = RowOpsBut<Normalization>; }},
+      {"rotary", [](Family& f) { f.row_op = RowOpsBut<Rotation>; }},
+      {"float product", [](Family& f) { f.row_op = RowOpsBut<FloatProductOp>; }},
+      {"4-bit", [](Family& f) { f.block_gemm.multiply = [](const GemmArgs&) {}; }},
+      {"decoding", [](Family& f) { f.decode = [](const DecodingArgs&) {}; }},
       {"recurrent", [](Family& f) { f.step_cell = [](const CellArgs&) {}; }},
       {"quantized attention", [](Family& f) { f.attend_codes = [](const AttentionArgs&) {}; }},
       {"attention", [](Family& f) { f.attend = [](const AttentionArgs&) {}; }}};
@@ -487,7 +498,7 @@ int main(int argc, char** argv) {
     CheckImages(seed);
     CheckBinary(seed);
     CheckUnary(seed);
-    CheckConv(seed, DynamicCase(seed));
+    for (const int bits : {8, 4}) CheckConv(seed, DynamicCase(seed, bits));
     CheckChain(seed);
     CheckFloatOps(seed);
     CheckRecurrent(seed);

@@ -127,7 +127,7 @@ void CheckUnary(uint32_t seed, Comparison& compare) {
 }
 
 void CheckDynamic(uint32_t seed, Comparison& compare) {
-  const DynamicCase c(seed);
+  const DynamicCase c(seed, seed % 3 ? 8 : 4);
   compare.DynamicMatMul(c.x, c.shape, c.weights, c.epilogue);
 }
 
@@ -156,10 +156,16 @@ void CheckDynamicEdge(uint32_t seed, Comparison& compare) {
 void CheckNorm(uint32_t seed, Comparison& compare) {
   const NormCase c(seed);
   compare.Normalize(c.norm, c.x);
+  const RotationCase r(seed);
+  compare.Rotate(r.r, r.x, r.cosines, r.sines);
+  compare.MultiplyFloats(r.count() / 2, r.x, r.x + r.count() / 2);
 }
 
 void CheckAttention(uint32_t seed, Comparison& compare) {
-  for (const bool quantized : {false, true}) compare.Attend(AttentionCase(seed, quantized).a);
+  for (const auto kind :
+       {AttentionCase::kPlain, AttentionCase::kQuantized, AttentionCase::kCached}) {
+    compare.Attend(AttentionCase(seed, kind).a);
+  }
 }
 
 void CheckRecurrent(uint32_t seed, Comparison& compare) {

@@ -15,8 +15,9 @@ pytestmark = pytest.mark.extended
 METHODS = ["convolution", "dp4a", "mma 64x64", "mma 128x64", "mma 128x128"]
 KERNELS = [
     *METHODS,
-    *(f"{kind} {method}" for kind in ("dynamic", "recurrent") for method in METHODS),
+    *(f"{kind} {method}" for kind in ("dynamic", "4-bit", "recurrent") for method in METHODS),
     *("depthwise", "layer norm", "attention", "quantized attention", "group norm", "resize"),
+    *("cached attention", "rotary", "float product"),
     *("max pool", "average pool", "add", "multiply", "quantize", "dequantize", "lookup"),
     *("relu x", "affine int8", "affine float64", "permute", "refusal"),
 ]

@@ -146,7 +146,7 @@ void CheckOtherOps() {
   Check("quantize", Type::kUint8, kCount, QuantizeOp{{kCount, kChannels, step, 100}}, {{reals}});
   Check("average pool", e.type, kCount, AveragePoolOp{OpOf(x, e), {1, axis, axis, kChannels}},
         operands);
-  const AttentionCase a(1);
+  const AttentionCase a(1, AttentionCase::kPlain);
   Check("attention", Type::kFloat, a.count(), AttentionOp{a.a}, OperandsOf(a));
 }
 

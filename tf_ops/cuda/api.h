@@ -60,6 +60,7 @@ Status OctetCudaDownload(const Queue& queue, const void* from, int64_t bytes, vo
 Status OctetCudaSelfCheck(const Queue& queue);
 
 int64_t OctetCudaPackedBytes(const FilterShape& shape);
+// 4-bit weights are packed as the int8 that they stand for.
 Status OctetCudaPack(const Queue& queue, const int8_t* weights, const PackedFilter& filter);
 bool OctetCudaHandles(const DeviceTraits& device, Method method, const FilterShape& shape);
 Status OctetCudaConvolve(const Queue& queue, Method method, const Window& window, const Operand& x,
@@ -90,6 +91,10 @@ Status OctetCudaDynamicMatMul(const Queue& queue, Method method, const FloatRows
                               const PackedFilter& filter, const Epilogue& epilogue, void* out);
 Status OctetCudaNormalize(const Queue& queue, const Normalization& norm, const float* x,
                           float* out);
+Status OctetCudaRotate(const Queue& queue, const Rotation& rotation, const float* x,
+                       const float* cosines, const float* sines, float* out);
+Status OctetCudaMultiplyFloats(const Queue& queue, int64_t count, const float* x, const float* y,
+                               float* out);
 Status OctetCudaAttend(const Queue& queue, const Attention& attention, float* out);
 Status OctetCudaRecur(const Queue& queue, Method method, const Recurrence& recurrence,
                       const RecurrentInputs& inputs, const PackedFilter& filter, float* out);
@@ -117,11 +122,22 @@ inline int64_t Count(const Broadcast& shape) {
 
 inline int64_t Count(const Attention& a) { return a.batch * a.queries * a.heads * a.value.size; }
 
-// The floats from the first to the last that attention reads of `count` tokens, and of its bias.
-inline int64_t Span(const Attention& a, const Tokens& tokens, int64_t count) {
+// The floats from the first to the last that attention reads of an input.
+inline int64_t Span(const Attention& a, const Tokens& tokens, int64_t count, int64_t heads) {
   if (count == 0) return 0;
   return (a.batch - 1) * tokens.batch_stride + (count - 1) * tokens.token_stride +
-         a.heads * tokens.size;
+         heads * tokens.size;
+}
+
+inline int64_t QuerySpan(const Attention& a) { return Span(a, a.query, a.queries, a.heads); }
+
+// Of the keys or of the values.
+inline int64_t Span(const Attention& a, const Tokens& tokens) {
+  return Span(a, tokens, a.keys - a.past.count, a.key_heads());
+}
+
+inline int64_t PastSpan(const Attention& a) {
+  return (a.batch - 1) * a.past.batch_stride + a.key_heads() * a.past.capacity * a.key.size;
 }
 
 inline int64_t BiasSpan(const Attention& a) {

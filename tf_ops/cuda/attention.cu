@@ -30,15 +30,17 @@ struct Shared {
 };
 
 struct Source {
-  Source(const Tokens& tokens, int64_t count)
+  Source(const Tokens& tokens, int64_t count, int64_t heads, const float* past = nullptr)
       : data(tokens.data),
+        past(past),
         count(count),
+        heads(heads),
         size(tokens.size),
         batch_stride(tokens.batch_stride),
         token_stride(tokens.token_stride) {}
 
-  const float* data;
-  uint32_t count, size, batch_stride, token_stride;
+  const float *data, *past;
+  uint32_t count, heads, size, batch_stride, token_stride;  // `count` includes the past.
   // If `data` holds codes. A step has the place of its token's first code, over `size`.
   const float* steps = nullptr;
 };
@@ -50,15 +52,15 @@ OCTET_DEVICE float Rounded(float v, float inverse) {
 // Points `source` to its codes.
 Status Encode(const Queue& queue, const Attention& a, Source* source) {
   const Source from = *source;
-  const int64_t count = (from.batch_stride ? a.batch : 1) * from.count * a.heads;
+  const int64_t count = (from.batch_stride ? a.batch : 1) * from.count * from.heads;
   float *codes, *steps;
   OCTET_TRY(Allocate(queue, count * from.size, &codes));
   OCTET_TRY(Allocate(queue, count, &steps));
   source->data = codes;
   source->steps = steps;
-  source->token_stride = a.heads * from.size;
+  source->token_stride = from.heads * from.size;
   source->batch_stride = from.batch_stride ? from.count * source->token_stride : 0;
-  const Divisor heads(a.heads), tokens(std::max(from.count, 1u));
+  const Divisor heads(from.heads), tokens(std::max(from.count, 1u));
   return ForEach(queue, count, [=] __device__(uint32_t i) {
     const Division head = heads.Divide(i), token = tokens.Divide(head.quotient);
     const float* const x =
@@ -79,7 +81,8 @@ struct Work {
   float scale;
   const float *bias, *gate;
   Quad<uint32_t> bias_strides;
-  Divisor heads, query_tiles, channel_tiles;
+  Divisor heads, group_size, query_tiles, channel_tiles;
+  uint32_t past_count, past_capacity, past_batch_stride;
   float* out;
 };
 
@@ -111,17 +114,26 @@ class Block {
   }
 
  private:
+  OCTET_DEVICE uint32_t HeadOf(const Source& from) const {
+    return from.heads == work_.heads.value() ? head_ : work_.group_size.Divide(head_).quotient;
+  }
+
   // Starts to copy kChannels of some tokens. What lies past the head or the last token becomes 0.
   template <int kRows>
   OCTET_DEVICE void Fetch(const Source& from, uint32_t first_token, uint32_t first_channel,
                           SharedRow (&to)[kRows]) const {
     const uint32_t channel = first_channel + 4 * lane_;
-    const uint32_t start = batch_ * from.batch_stride + head_ * from.size + channel;
+    const uint32_t head = HeadOf(from), earlier = from.past ? work_.past_count : 0;
+    const uint32_t start = batch_ * from.batch_stride + head * from.size + channel;
+    const uint32_t past_start =
+        batch_ * work_.past_batch_stride + head * work_.past_capacity * from.size + channel;
 #pragma unroll 2
     for (uint32_t row = team_; row < kRows; row += kTeams) {
       const uint32_t token = first_token + row;
       const int count = token < from.count ? QuadCount(channel, from.size) : 0;
-      const float* const quad = from.data + (start + token * from.token_stride);
+      const float* const quad = token < earlier
+                                    ? from.past + (past_start + token * from.size)
+                                    : from.data + (start + (token - earlier) * from.token_stride);
       if (IsWhole(quad, count)) {
         CopyAsync<false>(&to[row][lane_], quad);
       } else {
@@ -177,7 +189,7 @@ class Block {
   // Tokens past the end repeat the last one's.
   OCTET_DEVICE float Step(const Source& from, uint32_t token) const {
     const uint32_t first = from.batch_stride ? batch_ * from.count : 0;
-    return from.steps[(first + min(token, from.count - 1)) * work_.heads.value() + head_];
+    return from.steps[(first + min(token, from.count - 1)) * from.heads + HeadOf(from)];
   }
 
   OCTET_DEVICE Quad<float> Scaled(Quad<float> dots, uint32_t key) const {
@@ -306,23 +318,27 @@ __global__ void __launch_bounds__(kThreads, kQuantized ? 3 : 4) AttentionKernel(
 }  // namespace
 
 Status OctetCudaAttend(const Queue& queue, const Attention& a, float* out) {
-  OCTET_TRY(CheckCounts({Count(a), Span(a, a.query, a.queries), Span(a, a.key, a.keys),
-                         Span(a, a.value, a.keys), BiasSpan(a)}));
+  OCTET_TRY(CheckCounts(
+      {Count(a), QuerySpan(a), Span(a, a.key), Span(a, a.value), PastSpan(a), BiasSpan(a)}));
   const int64_t query_tiles = DivideUp(a.queries, kQueries);
   const int64_t channel_tiles = DivideUp(a.value.size, kChannels);
   Quad<uint32_t> bias_strides;
   std::copy_n(a.bias_strides, 4, bias_strides.at);
-  Work work{{a.query, a.queries},
-            {a.key, a.keys},
-            {a.value, a.keys},
-            a.scale,
-            a.bias,
-            a.gate,
-            bias_strides,
-            Divisor(a.heads),
-            Divisor(query_tiles),
-            Divisor(channel_tiles),
-            out};
+  Work work{.query = {a.query, a.queries, a.heads},
+            .key = {a.key, a.keys, a.key_heads(), a.past.keys},
+            .value = {a.value, a.keys, a.key_heads(), a.past.values},
+            .scale = a.scale,
+            .bias = a.bias,
+            .gate = a.gate,
+            .bias_strides = bias_strides,
+            .heads = Divisor(a.heads),
+            .group_size = Divisor(a.group_size),
+            .query_tiles = Divisor(query_tiles),
+            .channel_tiles = Divisor(channel_tiles),
+            .past_count = static_cast<uint32_t>(a.past.count),
+            .past_capacity = static_cast<uint32_t>(a.past.capacity),
+            .past_batch_stride = static_cast<uint32_t>(a.past.batch_stride),
+            .out = out};
   const int64_t blocks = a.batch * a.heads * query_tiles * channel_tiles;
   if (!a.quantized) {
     return Launch(queue, AttentionKernel<false>, blocks, kThreads, offsetof(Shared, codes), work);

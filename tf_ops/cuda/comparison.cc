@@ -104,7 +104,7 @@ void Comparison::Expect(const std::string& kernel, const Result& expected,
 void Comparison::ExpectOfEachMethod(
     const std::string& prefix, const Result& expected, const FilterShape& shape,
     const int8_t* weights, const std::function<Status(Method, const PackedFilter&, void*)>& run) {
-  const int8_t* const stored = Upload(weights, Count(shape));
+  const int8_t* const stored = Upload(weights, StoredBytes(shape));
   uint8_t* packed;
   DeviceTraits device;
   if (!Succeeded(OctetCudaTraits(&device)) ||
@@ -245,7 +245,7 @@ void Comparison::DynamicMatMul(const FloatRows& x, const FilterShape& shape, con
   const auto run = [&](Method method, const PackedFilter& filter, void* out) {
     return OctetCudaDynamicMatMul(queue_, method, rows, filter, e, out);
   };
-  ExpectOfEachMethod("dynamic ", expected, shape, weights, run);
+  ExpectOfEachMethod(shape.bits == 4 ? "4-bit " : "dynamic ", expected, shape, weights, run);
 }
 
 void Comparison::Normalize(const Normalization& norm, const float* x) {
@@ -261,17 +261,41 @@ void Comparison::Normalize(const Normalization& norm, const float* x) {
   });
 }
 
+void Comparison::Rotate(const Rotation& r, const float* x, const float* cosines,
+                        const float* sines) {
+  const int64_t count = r.rows * r.channels, table = r.TableAt(r.rows - 1) + r.size;
+  Result expected(Type::kFloat, count);
+  reference::Rotate(r, x, cosines, sines, reinterpret_cast<float*>(expected.bytes.data()));
+  const float* const in[] = {Upload(x, count), Upload(cosines, table), Upload(sines, table)};
+  Expect("rotary", expected, [&](void* out) {
+    return OctetCudaRotate(queue_, r, in[0], in[1], in[2], static_cast<float*>(out));
+  });
+}
+
+void Comparison::MultiplyFloats(int64_t count, const float* x, const float* y) {
+  Result expected(Type::kFloat, count);
+  reference::MultiplyFloats(count, x, y, reinterpret_cast<float*>(expected.bytes.data()));
+  const float* const in[] = {Upload(x, count), Upload(y, count)};
+  Expect("float product", expected, [&](void* out) {
+    return OctetCudaMultiplyFloats(queue_, count, in[0], in[1], static_cast<float*>(out));
+  });
+}
+
 void Comparison::Attend(const Attention& attention) {
   Result expected(Type::kFloat, Count(attention));
   reference::Attend(attention, reinterpret_cast<float*>(expected.bytes.data()));
   Attention a = attention;
-  a.query.data = Upload(a.query.data, Span(a, a.query, a.queries));
-  a.key.data = Upload(a.key.data, Span(a, a.key, a.keys));
-  a.value.data = Upload(a.value.data, Span(a, a.value, a.keys));
+  a.query.data = Upload(a.query.data, QuerySpan(a));
+  a.key.data = Upload(a.key.data, Span(a, a.key));
+  a.value.data = Upload(a.value.data, Span(a, a.value));
+  a.past.keys = Upload(a.past.keys, PastSpan(a));
+  a.past.values = Upload(a.past.values, PastSpan(a));
   a.gate = Upload(a.gate, BiasSpan(a));
   a.bias = Upload(a.bias, BiasSpan(a));
-  Expect(a.quantized ? "quantized attention" : "attention", expected,
-         [&](void* out) { return OctetCudaAttend(queue_, a, static_cast<float*>(out)); });
+  Expect(a.quantized   ? "quantized attention"
+         : a.past.keys ? "cached attention"
+                       : "attention",
+         expected, [&](void* out) { return OctetCudaAttend(queue_, a, static_cast<float*>(out)); });
 }
 
 void Comparison::Recur(const Recurrence& recurrence, const RecurrentInputs& inputs,

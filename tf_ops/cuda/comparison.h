@@ -36,6 +36,8 @@ class Comparison {
   void DynamicMatMul(const FloatRows& x, const FilterShape& shape, const int8_t* weights,
                      const Epilogue& epilogue);
   void Normalize(const Normalization& norm, const float* x);
+  void Rotate(const Rotation& rotation, const float* x, const float* cosines, const float* sines);
+  void MultiplyFloats(int64_t count, const float* x, const float* y);
   void Attend(const Attention& attention);
   void Recur(const Recurrence& recurrence, const RecurrentInputs& inputs, const int8_t* weights);
   void ReluX(const ReluXPlan& plan, int64_t count, const void* x);

@@ -1,4 +1,5 @@
 // Packs filters, brings odd inputs into the form that the matrix kernel reads, and picks a kernel.
+#include "tf_ops/core/base/blocks.h"
 #include "tf_ops/cuda/conv.cuh"
 
 namespace octet::cuda {
@@ -138,6 +139,16 @@ int64_t OctetCudaPackedBytes(const FilterShape& shape) {
 Status OctetCudaPack(const Queue& queue, const int8_t* weights, const PackedFilter& filter) {
   const int64_t bytes = OctetCudaPackedBytes(filter.shape);
   OCTET_TRY(CheckCounts({bytes}));
+  if (const FilterShape shape = filter.shape; shape.bits == 4) {
+    int8_t* expanded;
+    OCTET_TRY(Allocate(queue, shape.inputs * shape.outputs, &expanded));
+    const Divisor outputs(shape.outputs);
+    OCTET_TRY(ForEach(queue, shape.inputs * shape.outputs, [=] __device__(uint32_t i) {
+      const Division at = outputs.Divide(i);
+      expanded[i] = MatrixWeight(shape, weights, at.quotient, at.remainder);
+    }));
+    return PackMatrix(queue, expanded, filter);
+  }
   if (!IsDepthwise(filter.shape)) return PackMatrix(queue, weights, filter);
   auto* const copy = static_cast<int8_t*>(filter.data);
   return ForEach(queue, bytes, [=] __device__(uint32_t i) { copy[i] = weights[i]; });

@@ -126,4 +126,27 @@ Status OctetCudaLookup(const Queue& queue, int64_t count, const uint8_t* x, cons
   });
 }
 
+Status OctetCudaRotate(const Queue& queue, const Rotation& rotation, const float* x,
+                       const float* cosines, const float* sines, float* out) {
+  const Rotation r = rotation;
+  OCTET_TRY(CheckCounts({r.rows * r.channels}));
+  const Divisor channels(r.channels), tokens(r.tokens), size(r.size);
+  return ForEach(queue, r.rows * r.channels, [=] __device__(uint32_t i) {
+    const Division channel = channels.Divide(i), token = tokens.Divide(channel.quotient);
+    const uint32_t d = size.Divide(channel.remainder).remainder, half = r.size / 2;
+    const uint32_t at = token.quotient * r.batch_stride + token.remainder * r.token_stride + d;
+    out[i] = channel.remainder < r.rotated
+                 ? x[i] * cosines[at] + (d < half ? -x[i + half] : x[i - half]) * sines[at]
+                 : x[i];
+  });
+}
+
+Status OctetCudaMultiplyFloats(const Queue& queue, int64_t count, const float* x, const float* y,
+                               float* out) {
+  OCTET_TRY(CheckCounts({count}));
+  return ForEachQuad(queue, count, count, [=] __device__(Place at) {
+    Store(Load(x + at.index, at.count) * Load(y + at.index, at.count), at.count, out + at.index);
+  });
+}
+
 }  // namespace octet::cuda

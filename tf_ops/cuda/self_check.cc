@@ -52,6 +52,11 @@ void CheckTransformerOps(const Samples& in, Comparison& compare) {
   const FloatRows rows{in.floats(), 70, {in.floats(50)}, {&shift, 0}};
   compare.DynamicMatMul(rows, {1, 1, 150, 128}, in.weights(),
                         in.MakeEpilogue(Type::kFloat, true, Activation::kGelu));
+  const FilterShape blocks{.inputs = 150, .outputs = 20, .bits = 4};
+  compare.DynamicMatMul(rows, blocks, in.Blocks(blocks).data(),
+                        in.MakeEpilogue(Type::kFloat, false));
+  compare.Rotate({4, 90, 76, 38, 2, 0, 38}, in.floats(), in.floats(400), in.floats(500));
+  compare.MultiplyFloats(201, in.floats(), in.floats(300));
   for (const bool centre : {true, false}) {
     compare.Normalize({35, 70, {in.floats(100)}, {in.floats(200)}, 1e-3f, centre}, in.floats());
   }
@@ -66,6 +71,10 @@ void CheckTransformerOps(const Samples& in, Comparison& compare) {
   compare.Attend(attention);
   attention.quantized = true;
   compare.Attend(attention);
+  Attention step{1, 2, 1, 70, query, key, key, 0.7f};
+  step.group_size = 2;
+  step.past = {.keys = in.floats(10000), .values = in.floats(20000), .count = 69, .capacity = 75};
+  compare.Attend(step);
 }
 
 void CheckRecurrentOps(const Samples& in, Comparison& compare) {

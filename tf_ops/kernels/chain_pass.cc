@@ -117,15 +117,29 @@ class Grouping {
     return id;
   }
 
+  // All of a loop's variables pass their switches together, and all its constants enter together.
+  std::pair<int, int> ConditionOf(const Edge& edge) {
+    const Node *const from = edge.src(), *predicate;
+    if (from->IsSwitch() && from->input_node(1, &predicate).ok() && predicate->IsLoopCond()) {
+      return {predicate->id(), edge.src_output()};
+    }
+    bool is_constant = false;
+    if (from->IsEnter() && TryGetNodeAttr(from->attrs(), "is_constant", &is_constant) &&
+        is_constant) {
+      const std::string& frame = GetNodeAttrString(from->attrs(), "frame_name");
+      return {frames_.emplace(frame, from->id()).first->second, 0};
+    }
+    return {from->id(), edge.src_output()};
+  }
+
   const Conditions* ConditionsOf(const Node* node) {
     const Conditions* all = &*known_.emplace().first;
     for (const Edge* edge : node->in_edges()) {
       const Node* const from = edge->src();
       if (!IsForward(*edge)) continue;
-      const Conditions* const more =
-          from->IsControlFlow() || MayWait(*from)
-              ? &*known_.insert(Conditions{{from->id(), edge->src_output()}}).first
-              : Of(from).conditions;
+      const Conditions* const more = from->IsControlFlow() || MayWait(*from)
+                                         ? &*known_.insert(Conditions{ConditionOf(*edge)}).first
+                                         : Of(from).conditions;
       if (!more || more == all || more->empty()) continue;
       Conditions both = *all;
       both.insert(more->begin(), more->end());
@@ -164,6 +178,7 @@ class Grouping {
 
   std::vector<Facts> facts_;  // by node
   std::set<Conditions> known_;
+  std::map<std::string, int> frames_;  // a node that stands for each
   std::vector<std::vector<Node*>> groups_;
 };
 

@@ -209,7 +209,7 @@ absl::Status ChainRunner::DescribeNode(const Call& call, int index, std::vector<
       description->has_new_filter = true;
       auto filter = std::make_unique<Filter>(call.target.family, shape,
                                              static_cast<const int8_t*>(weights.data()));
-      TF_RETURN_IF_ERROR(CheckSums(filter->weights()));
+      TF_RETURN_IF_ERROR(CheckValues(filter->weights()));
       return filter;
     };
     TF_ASSIGN_OR_RETURN(const auto entry, node.filters.Get(weights, shape, make));

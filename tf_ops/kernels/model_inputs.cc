@@ -1,5 +1,7 @@
 #include "tf_ops/kernels/model_inputs.h"
 
+#include "tf_ops/core/base/blocks.h"
+
 namespace octet {
 namespace {
 
@@ -28,7 +30,11 @@ absl::Status CheckRank(const TensorShape& shape, const char* name, int rank) {
   return Invalid(name, " must have rank ", rank, ", but has shape ", shape.DebugString());
 }
 
-absl::Status CheckSums(const Weights& weights) {
+absl::Status CheckValues(const Weights& weights) {
+  if (!weights.has_valid_blocks) {
+    return Invalid(
+        "a block of the weights must have multiplier >= 0 and 15 * multiplier + offset <= 127");
+  }
   for (int64_t channel = 0; channel < weights.shape.outputs; ++channel) {
     if (weights.magnitudes[channel] <= INT32_MAX / 255) continue;
     return Invalid("the sum of output channel ", channel,
@@ -91,6 +97,23 @@ absl::StatusOr<FilterShape> ReadMatrixShape(const TensorShape& x, const TensorSh
   }
   const FilterShape shape{1, 1, depth, weights.dim_size(1)};
   TF_RETURN_IF_ERROR(CheckFilterSize(shape, weights));
+  *output = x;
+  TF_RETURN_IF_ERROR(output->SetDimWithStatus(x.dims() - 1, shape.outputs));
+  return shape;
+}
+
+absl::StatusOr<FilterShape> ReadBlocksShape(const TensorShape& x, const TensorShape& weights,
+                                            TensorShape* output) {
+  if (x.dims() == 0) return Invalid("x must have at least one axis");
+  TF_RETURN_IF_ERROR(CheckWeights(weights, "weights", 3));
+  const FilterShape shape{.inputs = Channels(x), .outputs = weights.dim_size(0), .bits = 4};
+  TF_RETURN_IF_ERROR(CheckFilterSize(shape, weights));
+  if (shape.inputs > kMaxTerms || weights.dim_size(1) != DivideUp(shape.inputs, kBlockInputs) ||
+      weights.dim_size(2) != kBlockBytes) {
+    return Invalid("the last axis of x has size ", shape.inputs, ", but weights has shape ",
+                   weights.DebugString(), ". It needs ", kBlockBytes, " bytes for each ",
+                   kBlockInputs, " inputs, of at most ", kMaxTerms);
+  }
   *output = x;
   TF_RETURN_IF_ERROR(output->SetDimWithStatus(x.dims() - 1, shape.outputs));
   return shape;

@@ -13,7 +13,7 @@ int64_t Channels(const TensorShape& shape);
 
 absl::Status CheckRank(const TensorShape& shape, const char* name, int rank);
 
-absl::Status CheckSums(const Weights& weights);
+absl::Status CheckValues(const Weights& weights);
 
 // For a rank-4 `x`.
 absl::StatusOr<Window> ReadWindow(const WindowAttrs& attrs, const TensorShape& x, int64_t height,
@@ -23,6 +23,10 @@ absl::StatusOr<TensorShape> ImageShape(const Window& window, int64_t channels);
 absl::StatusOr<FilterShape> ReadFilterShape(const TensorShape& filter, int64_t channels,
                                             bool depthwise);
 absl::StatusOr<FilterShape> ReadMatrixShape(const TensorShape& x, const TensorShape& weights,
+                                            TensorShape* output);
+
+// The same for 4-bit weights.
+absl::StatusOr<FilterShape> ReadBlocksShape(const TensorShape& x, const TensorShape& weights,
                                             TensorShape* output);
 
 absl::StatusOr<Broadcast> ReadBroadcast(const TensorShape& x, const TensorShape& y,

@@ -8,11 +8,10 @@
 #include "absl/strings/str_join.h"
 #include "tensorflow/core/util/overflow.h"
 #include "tf_ops/kernels/model_inputs.h"
+#include "tf_ops/kernels/reader_table.h"
 
 namespace octet {
 namespace {
-
-using Inputs = absl::Span<const NodeInput>;
 
 absl::Status ReadCode(const Reader::Attrs& attrs, const char* name, int* code) {
   TF_RETURN_IF_ERROR(attrs.GetAttr(name, code));
@@ -22,17 +21,6 @@ absl::Status ReadCode(const Reader::Attrs& attrs, const char* name, int* code) {
 
 Type TypeOf(tensorflow::DataType type) {
   return type == tensorflow::DT_FLOAT ? Type::kFloat : Type::kUint8;
-}
-
-absl::StatusOr<PerChannel> ReadPerChannel(Inputs inputs, const ValueCheck& which, int64_t channels,
-                                          Work* work) {
-  const auto& [shape, data] = inputs[which.input];
-  if (shape.dims() > 1 || (shape.dims() == 1 && shape.dim_size(0) != channels)) {
-    return Invalid(which.name, " must be a scalar or hold one value for each of the ", channels,
-                   " channels, but has shape ", shape.DebugString());
-  }
-  work->checks.push_back(which);
-  return PerChannel{static_cast<const float*>(data), shape.dims()};
 }
 
 template <class Op>
@@ -200,10 +188,17 @@ class MatMulReader : public EpilogueReader {
   }
 
  private:
+  absl::Status Init(const Attrs& attrs) override {
+    if (kDynamic) TF_RETURN_IF_ERROR(attrs.GetAttr("weight_bits", &bits_));
+    if (bits_ != 4 && bits_ != 8) return Invalid("weight_bits must be 4 or 8, but is ", bits_);
+    return EpilogueReader::Init(attrs);
+  }
+
   absl::Status Describe(Inputs inputs, Work* work) const override {
     const TensorShape& x = inputs[0].shape;
+    const auto read_shape = bits_ == 4 ? ReadBlocksShape : ReadMatrixShape;
     ConvOp op;
-    TF_ASSIGN_OR_RETURN(op.shape, ReadMatrixShape(x, inputs[kWeights].shape, &work->shape));
+    TF_ASSIGN_OR_RETURN(op.shape, read_shape(x, inputs[kWeights].shape, &work->shape));
     const int64_t depth = op.shape.inputs;
     op.window = MatrixWindow(x.num_elements() / depth, depth);
     if (kDynamic) {
@@ -213,6 +208,8 @@ class MatMulReader : public EpilogueReader {
     }
     return Finish(op, inputs, work);
   }
+
+  int bits_ = 8;
 };
 
 class AddReader : public EpilogueReader {
@@ -361,180 +358,6 @@ class ResizeReader : public EpilogueReader {
   Stretch axis_;
 };
 
-class LayerNormReader : public Reader {
-  absl::Status Init(const Attrs& attrs) override {
-    TF_RETURN_IF_ERROR(attrs.GetAttr("epsilon", &op_.epsilon));
-    TF_RETURN_IF_ERROR(attrs.GetAttr("center", &op_.centre));
-    if (std::isfinite(op_.epsilon) && op_.epsilon >= 0) return absl::OkStatus();
-    return Invalid("epsilon must be finite and not negative, but is ", op_.epsilon);
-  }
-
-  absl::Status Describe(Inputs inputs, Work* work) const override {
-    const TensorShape& x = work->shape = inputs[0].shape;
-    if (x.dims() == 0) return Invalid("x must have at least one axis");
-    Normalization op = op_;
-    op.channels = Channels(x);
-    if (op.channels > kMaxExtent) {
-      return Invalid("x has ", op.channels, " channels; the limit is ", kMaxExtent);
-    }
-    op.rows = op.channels ? x.num_elements() / op.channels : 0;
-    TF_ASSIGN_OR_RETURN(op.scale, ReadPerChannel(inputs, {1, "scale"}, op.channels, work));
-    TF_ASSIGN_OR_RETURN(op.bias, ReadPerChannel(inputs, {2, "bias"}, op.channels, work));
-    work->operation = op;
-    return absl::OkStatus();
-  }
-
-  Normalization op_;
-};
-
-class AttentionReader : public Reader {
-  absl::Status Init(const Attrs& attrs) override {
-    TF_RETURN_IF_ERROR(attrs.GetAttr("heads", &attrs_.heads));
-    TF_RETURN_IF_ERROR(attrs.GetAttr("key_size", &attrs_.key.size));
-    TF_RETURN_IF_ERROR(attrs.GetAttr("value_size", &attrs_.value.size));
-    TF_RETURN_IF_ERROR(attrs.GetAttr("scale", &attrs_.scale));
-    TF_RETURN_IF_ERROR(attrs.GetAttr("starts", &starts_));
-    attrs_.query.size = attrs_.key.size;
-    if (1.0 * attrs_.heads * std::max(attrs_.key.size, attrs_.value.size) > kMaxExtent) {
-      return Invalid("heads times key_size or value_size exceeds the limit of ", kMaxExtent);
-    }
-    if (!std::isfinite(attrs_.scale)) return Invalid("scale must be finite, but is ", attrs_.scale);
-    const auto outside = [](int64_t start) { return start < 0 || start > kMaxExtent; };
-    if (starts_.size() != 3 || std::any_of(starts_.begin(), starts_.end(), outside)) {
-      return Invalid("starts must hold 3 channels from 0 to ", kMaxExtent);
-    }
-    TF_RETURN_IF_ERROR(attrs.GetAttr("quantized", &attrs_.quantized));
-    if (attrs_.quantized && attrs_.key.size > kMaxQuantizedKeySize) {
-      return Invalid("with quantized, key_size is at most ", kMaxQuantizedKeySize);
-    }
-    bool gated;
-    TF_RETURN_IF_ERROR(attrs.GetAttr("gated", &gated));
-    const int terms = input_types().size() - 3;
-    if (gated ? terms != 2 : terms > 1) {
-      return Invalid("bias must hold at most 1 tensor, or with gated a bias and a gate");
-    }
-    operands_ = {0, terms ? 3 : kAbsent, 1, 2, gated ? 4 : kAbsent};
-    return absl::OkStatus();
-  }
-
-  absl::Status Describe(Inputs inputs, Work* work) const override {
-    Attention a = attrs_;
-    const auto join_batch = [&](int64_t size) {
-      if (a.batch == 1) a.batch = size;
-      if (size == 1 || size == a.batch) return absl::OkStatus();
-      return Invalid("batch sizes ", a.batch, " and ", size, " do not broadcast");
-    };
-    const std::pair<const char*, Tokens*> operands[] = {
-        {"query", &a.query}, {"key", &a.key}, {"value", &a.value}};
-    for (int i = 0; i < 3; ++i) {
-      const auto [name, tokens] = operands[i];
-      const TensorShape& x = inputs[i].shape;
-      TF_RETURN_IF_ERROR(CheckRank(x, name, 3));
-      const int64_t count = x.dim_size(1), channels = x.dim_size(2);
-      if (count > kMaxExtent || channels > kMaxExtent) {
-        return Invalid(name, " has shape ", x.DebugString(), "; the limit is ", kMaxExtent,
-                       " tokens and channels");
-      }
-      if (const int64_t end = starts_[i] + a.heads * tokens->size; end > channels) {
-        return Invalid(name, " has ", channels, " channels, but its heads end at ", end);
-      }
-      TF_RETURN_IF_ERROR(join_batch(x.dim_size(0)));
-      tokens->token_stride = channels;
-      tokens->batch_stride = x.dim_size(0) == 1 ? 0 : count * channels;
-    }
-    a.queries = inputs[0].shape.dim_size(1);
-    a.keys = inputs[1].shape.dim_size(1);
-    if (const int64_t values = inputs[2].shape.dim_size(1); values != a.keys) {
-      return Invalid("there are ", a.keys, " keys but ", values, " values");
-    }
-    if (inputs.size() > 3) {
-      const TensorShape& bias = inputs[3].shape;
-      if (inputs.back().shape != bias) {
-        return Invalid("the gate must have the bias's shape ", bias.DebugString(),
-                       ", but has shape ", inputs.back().shape.DebugString());
-      }
-      if (bias.dims() == 4) TF_RETURN_IF_ERROR(join_batch(bias.dim_size(0)));
-      const int64_t full[] = {a.batch, a.heads, a.queries, a.keys};
-      int64_t stride = 1;
-      for (int axis = 3, own = bias.dims() - 1; own >= 0; --axis, --own) {
-        const int64_t size = bias.dim_size(own);
-        if (axis < 0 || (size != 1 && size != full[axis])) {
-          return Invalid("bias has shape ", bias.DebugString(), ", which does not broadcast to [",
-                         absl::StrJoin(full, ","), "]");
-        }
-        a.bias_strides[axis] = size == 1 ? 0 : stride;
-        stride *= bias.num_elements() ? size : 1;  // an empty tensor's other sizes could overflow
-      }
-    }
-    const Window window{a.batch, {}, {a.queries, a.queries}};
-    TF_RETURN_IF_ERROR(ImageShape(window, a.heads * a.value.size).status());
-    work->shape = TensorShape({a.batch, a.queries, a.heads * a.value.size});
-    work->operation = AttentionOp{a, starts_[0], starts_[1], starts_[2]};
-    return absl::OkStatus();
-  }
-
-  Attention attrs_;
-  std::vector<int64_t> starts_;
-};
-
-// Its inputs are x, weights, scale, bias, the states, and maybe a mask.
-template <CellKind kCell>
-class RecurrentReader : public Reader {
-  static constexpr int kStates = 4;
-
-  absl::Status Init(const Attrs&) override {
-    attrs_.cell = kCell;
-    const int end = kStates + attrs_.states(), masks = input_types().size() - end;
-    if (masks > 1) return Invalid("mask must hold at most 1 tensor, not ", masks);
-    operands_.push_back(masks ? end : kAbsent);
-    for (int i = kStates; i < end; ++i) operands_.push_back(i);
-    return absl::OkStatus();
-  }
-
-  absl::Status Describe(Inputs inputs, Work* work) const override {
-    Recurrence r = attrs_;
-    const TensorShape &x = inputs[0].shape, &weights = inputs[kWeights].shape;
-    TF_RETURN_IF_ERROR(CheckRank(x, "x", 3));
-    TensorShape sums;
-    for (int s = 0; s < r.states(); ++s) {
-      const TensorShape& state = inputs[kStates + s].shape;
-      TF_RETURN_IF_ERROR(CheckRank(state, s ? "c" : "h", 2));
-      r.state_batch[s] = state.dim_size(0);
-      r.units = state.dim_size(1);
-      if (weights.dims() != 2 || weights.dim_size(0) != r.units ||
-          weights.dim_size(1) != x.dim_size(2) || x.dim_size(2) % r.gates() ||
-          x.dim_size(2) / r.gates() != r.units) {
-        return Invalid("x ", x.DebugString(), ", weights ", weights.DebugString(), " and a state ",
-                       state.DebugString(), " must be [steps, batch, ", r.gates(), " n], [n, ",
-                       r.gates(), " n] and [batch, n]");
-      }
-    }
-    TF_RETURN_IF_ERROR(ReadMatrixShape(TensorShape({r.units}), weights, &sums).status());
-    r.steps = x.dim_size(0);
-    r.x_batch = x.dim_size(1);
-    if (operands_[kMask] != kAbsent) {
-      const TensorShape& mask = inputs[operands_[kMask]].shape;
-      if (mask.dims() != 2 || mask.dim_size(0) != r.steps) {
-        return Invalid("mask must be [", r.steps, ", batch], but has shape ", mask.DebugString());
-      }
-      r.mask_batch = mask.dim_size(1);
-    }
-    for (const int64_t size : {r.x_batch, r.mask_batch, r.state_batch[0], r.state_batch[1]}) {
-      if (r.batch == 1) r.batch = size;
-      if (size != 1 && size != r.batch) {
-        return Invalid("batch sizes ", r.batch, " and ", size, " do not broadcast");
-      }
-    }
-    if (r.steps > INT32_MAX) return Invalid("x has ", r.steps, " steps; the limit is ", INT32_MAX);
-    TF_ASSIGN_OR_RETURN(r.scale, ReadPerChannel(inputs, {2, "scale"}, Channels(sums), work));
-    TF_ASSIGN_OR_RETURN(r.bias, ReadPerChannel(inputs, {3, "bias"}, Channels(sums), work));
-    work->operation = RecurrentOp{r};
-    return TensorShape::BuildTensorShape({r.steps + r.states(), r.batch, r.units}, &work->shape);
-  }
-
-  Recurrence attrs_;
-};
-
 // TensorFlow's ConcatV2 of codes, so that it need not end a chain.
 class ConcatReader : public Reader {
   absl::Status Init(const Attrs&) override {
@@ -620,38 +443,45 @@ class ReshapeReader : public Reader {
   }
 };
 
-template <class T>
-std::unique_ptr<Reader> Make() {
-  return std::make_unique<T>();
+ReaderTable AllReaders() {
+  ReaderTable table = {{"OctetQuantize", Make<CastReader<QuantizeOp>>},
+                       {"OctetDequantize", Make<CastReader<DequantizeOp>>},
+                       {"OctetLookup", Make<LookupReader>},
+                       {"OctetMaxPool", Make<MaxPoolReader>},
+                       {"OctetConv2D", Make<ConvReader<false>>},
+                       {"OctetDepthwiseConv2D", Make<ConvReader<true>>},
+                       {"OctetMatMul", Make<MatMulReader<false>>},
+                       {"OctetDynamicMatMul", Make<MatMulReader<true>>},
+                       {"OctetAdd", Make<AddReader>},
+                       {"OctetAffine", Make<AddReader>},
+                       {"OctetMul", Make<MulReader>},
+                       {"OctetAvgPool", Make<AvgPoolReader>},
+                       {"OctetGlobalAvgPool", Make<GlobalAvgPoolReader>},
+                       {"OctetGroupNorm", Make<GroupNormReader>},
+                       {"OctetResizeBilinear", Make<ResizeReader>},
+                       {"ConcatV2", Make<ConcatReader>},
+                       {"Reshape", Make<ReshapeReader>}};
+  table.merge(FloatReaders());
+  return table;
 }
 
-const auto& Makers() {
-  static const auto& makers = *new std::map<std::string, std::unique_ptr<Reader> (*)()>{
-      {"OctetQuantize", Make<CastReader<QuantizeOp>>},
-      {"OctetDequantize", Make<CastReader<DequantizeOp>>},
-      {"OctetLookup", Make<LookupReader>},
-      {"OctetMaxPool", Make<MaxPoolReader>},
-      {"OctetConv2D", Make<ConvReader<false>>},
-      {"OctetDepthwiseConv2D", Make<ConvReader<true>>},
-      {"OctetMatMul", Make<MatMulReader<false>>},
-      {"OctetDynamicMatMul", Make<MatMulReader<true>>},
-      {"OctetAdd", Make<AddReader>},
-      {"OctetAffine", Make<AddReader>},
-      {"OctetMul", Make<MulReader>},
-      {"OctetAvgPool", Make<AvgPoolReader>},
-      {"OctetGlobalAvgPool", Make<GlobalAvgPoolReader>},
-      {"OctetGroupNorm", Make<GroupNormReader>},
-      {"OctetResizeBilinear", Make<ResizeReader>},
-      {"OctetLayerNorm", Make<LayerNormReader>},
-      {"OctetAttention", Make<AttentionReader>},
-      {"OctetLSTM", Make<RecurrentReader<CellKind::kLstm>>},
-      {"OctetGRU", Make<RecurrentReader<CellKind::kGru>>},
-      {"ConcatV2", Make<ConcatReader>},
-      {"Reshape", Make<ReshapeReader>}};
+const ReaderTable& Makers() {
+  static const auto& makers = *new ReaderTable(AllReaders());
   return makers;
 }
 
 }  // namespace
+
+absl::StatusOr<PerChannel> ReadPerChannel(Inputs inputs, const ValueCheck& which, int64_t channels,
+                                          Work* work) {
+  const auto& [shape, data] = inputs[which.input];
+  if (shape.dims() > 1 || (shape.dims() == 1 && shape.dim_size(0) != channels)) {
+    return Invalid(which.name, " must be a scalar or hold one value for each of the ", channels,
+                   " channels, but has shape ", shape.DebugString());
+  }
+  work->checks.push_back(which);
+  return PerChannel{static_cast<const float*>(data), shape.dims()};
+}
 
 bool HasReader(const std::string& op) { return Makers().count(op); }
 bool IsModelOp(const std::string& op) { return absl::StartsWith(op, "Octet") && HasReader(op); }
@@ -663,6 +493,7 @@ bool RegisterModelKernels(const char* device,
     tensorflow::KernelDefBuilder kernel(op.c_str());
     kernel.Device(device);
     if (op == "OctetResizeBilinear") kernel.HostMemory("size");  // Its reader needs the values.
+    if (op == "OctetCachedAttention") kernel.HostMemory("length");
     const tensorflow::kernel_factory::OpKernelRegistrar registrar(kernel.Build(),
                                                                   "OctetModelKernel", create);
   }

@@ -98,6 +98,18 @@ absl::Status MatMulShape(InferenceContext* c) {
   return absl::OkStatus();
 }
 
+absl::Status DynamicMatMulShape(InferenceContext* c) {
+  int bits;
+  TF_RETURN_IF_ERROR(c->GetAttr("weight_bits", &bits));
+  if (bits != 4) return octet::MatMulShape(c);
+  ShapeHandle x, blocks, output;
+  TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(0), 1, &x));
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(1), 3, &blocks));
+  TF_RETURN_IF_ERROR(c->ReplaceDim(x, -1, c->Dim(blocks, 0), &output));
+  c->set_output(0, output);
+  return absl::OkStatus();
+}
+
 absl::Status AddShape(InferenceContext* c) {
   std::vector<ShapeHandle> residual;
   TF_RETURN_IF_ERROR(c->input("residual", &residual));
@@ -115,7 +127,7 @@ absl::Status AttentionShape(InferenceContext* c) {
   TF_RETURN_IF_ERROR(c->GetAttr("value_size", &value_size));
   ShapeHandle inputs[3];
   for (int i = 0; i < 3; ++i) TF_RETURN_IF_ERROR(c->WithRank(c->input(i), 3, &inputs[i]));
-  // The batch axes broadcast. A bias has one if its rank is 4.
+  // The batch axes broadcast. A cache has one, and so has a bias if its rank is 4.
   DimensionHandle batch = c->MakeDim(1), channels;
   for (int i = 0; i < c->num_inputs(); ++i) {
     const ShapeHandle input = i < 3 ? inputs[i] : c->input(i);
@@ -249,7 +261,8 @@ REGISTER_OP("OctetDynamicMatMul")
     .Input("weights: int8")
     .Input("input_scale: float")
     .Input("input_bias: float")
-    .OCTET_EPILOGUE_TENSORS.OCTET_EPILOGUE_OPTIONS.SetShapeFn(Countable<MatMulShape>);
+    .OCTET_EPILOGUE_TENSORS.OCTET_EPILOGUE_OPTIONS.Attr("weight_bits: int = 8")
+    .SetShapeFn(Countable<DynamicMatMulShape>);
 
 REGISTER_OP("OctetLayerNorm")
     .Input("x: float")
@@ -274,7 +287,41 @@ REGISTER_OP("OctetAttention")
     .Attr("starts: list(int) = [0, 0, 0]")
     .Attr("gated: bool = false")
     .Attr("quantized: bool = false")
+    .Attr("group_size: int >= 1 = 1")
     .SetShapeFn(Countable<AttentionShape>);
+
+REGISTER_OP("OctetCachedAttention")
+    .Input("query: float")
+    .Input("key: float")
+    .Input("value: float")
+    .Input("cache: float")
+    .Input("length: int32")
+    .Input("bias: Tbias")
+    .Output("output: float")
+    .Attr("Tbias: list({float}) >= 0")
+    .Attr("heads: int >= 1")
+    .Attr("key_size: int >= 1")
+    .Attr("value_size: int >= 1")
+    .Attr("scale: float = 1")
+    .Attr("starts: list(int) = [0, 0, 0]")
+    .Attr("gated: bool = false")
+    .Attr("group_size: int >= 1 = 1")
+    .Attr("slot: int >= 0 = 0")
+    .SetShapeFn(Countable<AttentionShape>);
+
+REGISTER_OP("OctetRotary")
+    .Input("x: float")
+    .Input("cos: float")
+    .Input("sin: float")
+    .Output("output: float")
+    .Attr("heads: int >= 1")
+    .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
+
+REGISTER_OP("OctetFloatMul")
+    .Input("x: float")
+    .Input("y: float")
+    .Output("output: float")
+    .SetShapeFn(tensorflow::shape_inference::MergeBothInputsShapeFn);
 
 template <int kStates>
 absl::Status RecurrentShape(InferenceContext* c) {

@@ -83,6 +83,7 @@ struct Gemm {
   int tile_rows = 0;
   int tile_vectors = 0;
   float macs_per_cycle = 0;  // roughly; only to choose between methods
+  int step_bytes = step;     // of one channel's weights
   bool is_full = false;      // whether it can read patches, and write codes in place of the sums
 };
 
@@ -239,6 +240,25 @@ struct AttentionArgs {
   float* out;
 };
 
+// `count` keys or values of one head, `stride` floats apart.
+struct TokenRun {
+  const float* data;
+  int64_t count, stride;
+};
+
+constexpr int kDecodingHeads = 4;
+
+// One query each of up to kDecodingHeads neighbouring heads, which share their keys and values.
+struct DecodingArgs {
+  const Attention* attention;
+  int heads;
+  const float *query, *bias, *gate;  // as in AttentionArgs
+  TokenRun keys[2], values[2];       // the earlier ones, and the new ones
+  float* queries;                    // room for each head's, padded to whole units of 16
+  float* scores;                     // likewise
+  float* out;
+};
+
 // One step of one sample. `h` and `c` change in place. In a GRU, `c` is `h` too.
 struct CellArgs {
   const Recurrence* recurrence;
@@ -262,6 +282,7 @@ struct Family {
   int lanes = 0;  // 32-bit lanes in a vector
 
   Gemm gemm;
+  Gemm block_gemm;  // for 4-bit weights, as conv/blocks.h describes
   Depthwise depthwise;
   OwnMethods methods;
 
@@ -285,6 +306,7 @@ struct Family {
   void (*encode_head)(const Attention&, const float* key, const float* value,
                       const CodedHead&) = nullptr;
   void (*attend_codes)(const AttentionArgs&) = nullptr;
+  void (*decode)(const DecodingArgs&) = nullptr;
   void (*step_cell)(const CellArgs&) = nullptr;
 };
 

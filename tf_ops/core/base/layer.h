@@ -29,8 +29,8 @@ class Layer {
   int64_t scratch_bytes() const { return scratch_bytes_; }
 
   // Writes one tile of the output, on this thread and without allocating. The thread must be in
-  // IeeeFloatMode. Returns false if the input holds a value that has no code, such as NaN; the
-  // tile is written all the same.
+  // IeeeFloatMode. Returns false if the input holds a value that has no code, such as NaN, or a
+  // length that is out of range.
   virtual bool Compute(int64_t tile, const Operands& operands, Scratch& scratch) const = 0;
 
   // The weights that a tile reads first, if it would wait for them. A model's weights do not stay

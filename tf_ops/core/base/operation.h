@@ -19,7 +19,8 @@ inline constexpr float kUnscaled[] = {1, 0};
 
 // Where an operation finds its inputs in Operands::in. Each says which it has besides kX.
 enum OperandIndex { kX, kResidual, kY };
-enum AttentionOperand { kBias = 1, kKey, kValue, kGate };
+enum AttentionOperand { kBias = 1, kKey, kValue, kGate, kCache, kLength };
+enum RotationOperand { kCosines = 1, kSines };
 enum RecurrentOperand { kMask = 1, kFirstState };
 
 // An absent input is null.
@@ -131,13 +132,31 @@ struct Normalization {
   bool centre = true;
 };
 
+// Rotary positions. The first `rotated` channels of a token are heads of `size`. In each, channel d
+// turns with channel d + size / 2. The two tables have `size` floats for a token.
+struct Rotation {
+  int64_t TableAt(int64_t row) const {
+    return row / tokens * batch_stride + row % tokens * token_stride;
+  }
+
+  int64_t rows = 0, channels = 2, rotated = 2, size = 2, tokens = 1;
+  int64_t batch_stride = 0, token_stride = 0;  // of the tables
+};
+
+// kX times kY, both floats of one shape. Each element is a row.
+struct FloatProductOp {
+  static constexpr int64_t channels = 1;
+  int64_t rows = 0;
+};
+
 // The operations whose output is `rows` rows of `channels` values, each made from the same row of
 // the operands. Drivers, chains and families treat them all alike, so one needs only its reference
 // in reference/reference.cc and its micro-kernel in simd/rows.h.
-using RowOp = std::variant<LookupOp, Normalization>;
+using RowOp = std::variant<LookupOp, Normalization, Rotation, FloatProductOp>;
 
 // Reads kX as the queries, and kKey, kValue, kBias and kGate, in place of the pointers in
-// `attention`. A bias's stride for keys is 0 or 1.
+// `attention`. A bias's stride for keys is 0 or 1. With a kCache, the int32 at kLength counts the
+// earlier tokens, and `attention.keys` only the new ones.
 struct AttentionOp {
   Attention Of(const Operands& operands) const {
     const auto from = [&](int index, int64_t start) {
@@ -149,11 +168,25 @@ struct AttentionOp {
     bound.value.data = from(kValue, value_start);
     bound.bias = from(kBias, 0);
     bound.gate = from(kGate, 0);
+    if (!operands.in[kCache]) return bound;
+    Past& past = bound.past;
+    past.keys = from(kCache, cache_start);
+    past.values = past.keys + bound.key_heads() * past.capacity * bound.key.size;
+    past.count = *operands.get<int32_t>(kLength);
+    bound.keys += past.count;
     return bound;
+  }
+
+  // Whether the cache has room for the earlier tokens and the new ones.
+  bool Fits(const Operands& operands) const {
+    if (!operands.in[kLength]) return true;
+    const int64_t count = *operands.get<int32_t>(kLength);
+    return count >= 0 && count + attention.keys <= attention.past.capacity;
   }
 
   Attention attention;
   int64_t query_start = 0, key_start = 0, value_start = 0;  // the first head's channel
+  int64_t cache_start = 0;                                  // of the keys, which the values follow
 };
 
 struct RecurrentOp {

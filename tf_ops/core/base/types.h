@@ -56,11 +56,12 @@ struct FilterShape {
   int64_t inputs = 1;
   int64_t outputs = 1;
   int64_t groups = 1;
+  int bits = 8;  // With 4, a matrix is stored as in base/blocks.h.
 };
 
 inline bool operator==(const FilterShape& a, const FilterShape& b) {
   return a.height == b.height && a.width == b.width && a.inputs == b.inputs &&
-         a.outputs == b.outputs && a.groups == b.groups;
+         a.outputs == b.outputs && a.groups == b.groups && a.bits == b.bits;
 }
 
 // An array of codes or floats. A float array ignores the zero point.
@@ -131,8 +132,16 @@ struct Tokens {
   int64_t batch_stride = 0, token_stride = 0;
 };
 
+// The keys and values of `count` earlier tokens, each laid out as [batch][head][capacity][size].
+struct Past {
+  const float *keys = nullptr, *values = nullptr;
+  int64_t count = 0, capacity = 0, batch_stride = 0;
+};
+
 // The output is [batch, queries, heads * value.size]. Queries and keys have the same `size`.
 struct Attention {
+  int64_t key_heads() const { return heads / group_size; }
+
   int64_t batch = 1, heads = 1, queries = 1, keys = 1;
   Tokens query, key, value;
   float scale = 1;
@@ -142,6 +151,8 @@ struct Attention {
   const float* gate = nullptr;
   // Both products are of 8-bit codes, with scales found at run time.
   bool quantized = false;
+  int64_t group_size = 1;  // This many neighbouring heads share their keys and values.
+  Past past = {};          // `keys` counts these too, and they come first. Never quantized.
 };
 
 // In quantized attention, each run of this many keys has its own scale for a query's weights.

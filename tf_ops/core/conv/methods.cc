@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "tf_ops/core/conv/blocks.h"
 #include "tf_ops/core/conv/depthwise.h"
 #include "tf_ops/core/conv/direct.h"
 #include "tf_ops/core/conv/indirect.h"
@@ -23,6 +24,7 @@ Cost CostWithWeights(double arithmetic, int64_t weight_bytes) {
 }
 
 std::vector<const ConvMethod*> MethodsFor(const ConvOp& op) {
+  if (kBlocks.handles(kBlocks, op)) return {&kBlocks};  // No other can read its weights.
   const OwnMethods& own = op.filter->family().methods;
   std::vector<const ConvMethod*> methods;
   const auto consider = [&](const ConvMethod* method) {
@@ -61,7 +63,7 @@ std::unique_ptr<Layer> Prepare(const ConvOp& op, const Target& target) {
 
 bool Observe(const ConvOp& op, const void* x) {
   const auto observe = op.filter->family().methods.observe;
-  if (!observe) return false;
+  if (!observe || kBlocks.handles(kBlocks, op)) return false;
   const ConvMethod* const before = &MethodOf(op);
   observe(op, x);
   return &MethodOf(op) != before;

@@ -35,6 +35,7 @@ Product::Product(const Gemm& gemm, int lanes, const Weights& weights, int64_t ru
           weights.shape.outputs / groups_),
       run_steps_(panels_.steps() / runs),
       packed_(groups_ * panels_.size()) {
+  if (weights.shape.bits != 8) return;
   for (int64_t group = 0; group < groups_; ++group) {
     for (int64_t first = 0; first < panels_.channels(); first += panels_.width()) {
       Pack(weights, group, first);
@@ -70,7 +71,7 @@ int64_t Product::ExtraBytes(int64_t) const {
 void Product::Multiply(const Args& args) const {
   const uint8_t* const weights = panel(args.group, args.first);
   for (int64_t n = 0; n < args.channels; n += panels_.width()) {
-    const uint8_t* const current = weights + n * panels_.depth();
+    const uint8_t* const current = weights + n * panels_.column_bytes();
     Ahead next{current + panels_.size(args.first + n), panels_.size(0)};
     if (next.data == packed_.data() + packed_.size()) next.data = packed_.data();
     if (args.ahead.bytes && n + panels_.width() >= args.channels) next = args.ahead;

@@ -33,7 +33,8 @@ class Product {
     Ahead ahead = {};  // what to prefetch at the end, if not the following panel
   };
 
-  // A patch is `runs` equal runs of taps, each padded to whole steps.
+  // A patch is `runs` equal runs of taps, each padded to whole steps. A subclass packs any weights
+  // that are not 8 bits.
   Product(const Gemm& gemm, int lanes, const Weights& weights, int64_t runs = 1);
   virtual ~Product() = default;
 
@@ -64,7 +65,7 @@ class Product {
 
  protected:
   uint8_t* panel(int64_t group, int64_t first) const {
-    return packed_.data() + group * panels_.size() + first * panels_.depth();
+    return packed_.data() + group * panels_.size() + first * panels_.column_bytes();
   }
 
  private:

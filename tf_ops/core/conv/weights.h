@@ -15,7 +15,7 @@ struct Weights {
   // Does not copy `data`.
   Weights(const FilterShape& shape, const int8_t* data);
 
-  // The weights of all output channels for one tap and input channel.
+  // The 8-bit weights of all output channels for one tap and input channel.
   const int8_t* Row(int64_t tap, int64_t input) const {
     return data + (tap * shape.inputs + input) * shape.outputs;
   }
@@ -24,6 +24,7 @@ struct Weights {
   const int8_t* data;
   // For each output channel, the sum of its weights and of their magnitudes.
   std::vector<int32_t> sums, magnitudes;
+  bool has_valid_blocks = true;
 };
 
 // How the columns of a depth x channels matrix are cut into the panels that a Gemm multiplies.
@@ -35,6 +36,7 @@ class Panels {
         lanes_(lanes),
         width_(gemm.tile_vectors * lanes),
         steps_(DivideUp(depth, gemm.step)),
+        column_bytes_(steps_ * gemm.step_bytes),
         channels_(channels),
         padded_channels_(RoundUp(channels, lanes)),
         whole_vectors_(gemm.tile_vectors),
@@ -44,12 +46,13 @@ class Panels {
   int64_t steps() const { return steps_; }
   int64_t depth() const { return steps_ * step_; }
   int64_t channels() const { return channels_; }
-  int64_t size() const { return depth() * padded_channels_; }
+  int64_t column_bytes() const { return column_bytes_; }
+  int64_t size() const { return column_bytes_ * padded_channels_; }
   // For the panel that starts at `channel`.
   int vectors(int64_t channel) const {
     return channel + width_ <= channels_ ? whole_vectors_ : last_vectors_;
   }
-  int64_t size(int64_t channel) const { return depth() * vectors(channel) * lanes_; }
+  int64_t size(int64_t channel) const { return column_bytes_ * vectors(channel) * lanes_; }
 
   // Writes row `k` of the panel that starts at `channel`. `values` starts at that channel too.
   template <class T>
@@ -60,7 +63,7 @@ class Panels {
   }
 
  private:
-  int64_t step_, lanes_, width_, steps_, channels_, padded_channels_;
+  int64_t step_, lanes_, width_, steps_, column_bytes_, channels_, padded_channels_;
   int whole_vectors_, last_vectors_;
 };
 

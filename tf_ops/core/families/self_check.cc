@@ -28,6 +28,7 @@ class Checker {
     dynamic.zero_point = 0;
     dynamic.dynamic = {{in_.floats(50)}, {&shift, 0}};
     Convolve(MatrixWindow(7, 70), 33, 1, dynamic);
+    for (const int rows : {1, 7}) Convolve(MatrixWindow(rows, 70), 83, 1, dynamic, 4);
   }
 
   void Rows() {
@@ -74,6 +75,12 @@ class Checker {
     coded.attention.quantized = true;
     Check("quantized attention", coded,
           {{in_.floats(), in_.floats(9), in_.floats(500), in_.floats(700)}});
+    for (const int heads : {1, 3}) {
+      const Tokens keys{nullptr, 18, 0, 18}, values{nullptr, 66, 0, 41};
+      AttentionOp step{{1, heads, 1, 19, keys, keys, values, 0.7f, nullptr, {0, 19, 0, 1}}};
+      step.attention.group_size = heads;
+      Check("decoding", step, {{in_.floats(), in_.floats(9), in_.floats(500), in_.floats(100)}});
+    }
   }
 
   void Recur() {
@@ -101,14 +108,16 @@ class Checker {
     return op;
   }
 
-  void Convolve(const Window& w, int64_t outputs, int64_t groups, ConvOp op) {
+  void Convolve(const Window& w, int64_t outputs, int64_t groups, ConvOp op, int bits = 8) {
     op.window = w;
-    op.shape = {w.y.kernel, w.x.kernel, w.channels / groups, outputs, groups};
-    const Filter filter(family_, op.shape, in_.weights());
+    op.shape = {w.y.kernel, w.x.kernel, w.channels / groups, outputs, groups, bits};
+    const std::vector<int8_t> blocks = bits == 4 ? in_.Blocks(op.shape) : std::vector<int8_t>();
+    const int8_t* const weights = bits == 4 ? blocks.data() : in_.weights();
+    const Filter filter(family_, op.shape, weights);
     op.filter = &filter;
     const void* const x = op.dynamic ? static_cast<const void*>(in_.floats()) : in_.bytes();
     const Operands operands{{x, op.epilogue.residual.data}};
-    const Buffer expected = Expected(op, operands);
+    const Buffer expected = Expected(op, weights, operands);
     for (const ConvMethod* method : MethodsFor(op)) {
       op.method = method;
       Compare(std::string(method->name) + " convolution", op, operands, expected);
@@ -116,13 +125,13 @@ class Checker {
   }
 
   void Check(const char* name, const Operation& operation, const Operands& operands) {
-    Compare(name, operation, operands, Expected(operation, operands));
+    Compare(name, operation, operands, Expected(operation, in_.weights(), operands));
   }
 
-  Buffer Expected(const Operation& operation, Operands operands) const {
+  static Buffer Expected(const Operation& operation, const int8_t* weights, Operands operands) {
     Buffer out(kOutputBytes);
     operands.out = out.data();
-    reference::Run(operation, in_.weights(), operands);
+    reference::Run(operation, weights, operands);
     return out;
   }
 

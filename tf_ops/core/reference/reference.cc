@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tf_ops/core/base/activations.h"
+#include "tf_ops/core/base/blocks.h"
 #include "tf_ops/core/base/cell_math.h"
 #include "tf_ops/core/base/float_mode.h"
 #include "tf_ops/core/base/image_math.h"
@@ -94,6 +95,19 @@ const float* Head(const Tokens& tokens, int64_t batch, int64_t token, int64_t he
          head * tokens.size;
 }
 
+// Each key or value that a head of the queries reads.
+std::vector<const float*> TokensFor(const Attention& a, const Tokens& tokens, const float* past,
+                                    int64_t batch, int64_t head) {
+  const int64_t shared = head / a.group_size;
+  std::vector<const float*> all;
+  for (int64_t j = 0; j < a.past.count; ++j) {
+    all.push_back(past + batch * a.past.batch_stride +
+                  (shared * a.past.capacity + j) * tokens.size);
+  }
+  for (int64_t j = 0; j < a.keys - a.past.count; ++j) all.push_back(Head(tokens, batch, j, shared));
+  return all;
+}
+
 template <int kLargest>
 struct Coded {
   Coded(const float* x, int64_t count) {
@@ -122,26 +136,26 @@ float Score(const Attention& a, const float* query, const float* key) {
 }
 
 // These two add the weighted values of one head to `out`.
-void MixFloats(const std::vector<float>& weights, const float* value, const Tokens& layout,
-               float* out) {
+void MixFloats(const std::vector<float>& weights, const std::vector<const float*>& tokens,
+               int64_t size, float* out) {
   for (size_t j = 0; j < weights.size(); ++j) {
-    for (int64_t d = 0; d < layout.size; ++d) {
-      out[d] = std::fma(weights[j], value[j * layout.token_stride + d], out[d]);
+    for (int64_t d = 0; d < size; ++d) {
+      out[d] = std::fma(weights[j], tokens[j][d], out[d]);
     }
   }
 }
 
-void MixCodes(const std::vector<float>& weights, const float* value, const Tokens& layout,
-              float* out) {
+void MixCodes(const std::vector<float>& weights, const std::vector<const float*>& tokens,
+              int64_t size, float* out) {
   for (size_t first = 0; first < weights.size(); first += kKeyBlock) {
     std::vector<Coded<127>> values;
     std::vector<float> scaled;
     for (size_t j = first; j < std::min(first + kKeyBlock, weights.size()); ++j) {
-      values.emplace_back(value + j * layout.token_stride, layout.size);
+      values.emplace_back(tokens[j], size);
       scaled.push_back(weights[j] * values.back().step);
     }
     const Coded<255> block(scaled.data(), scaled.size());
-    for (int64_t d = 0; d < layout.size; ++d) {
+    for (int64_t d = 0; d < size; ++d) {
       int32_t sum = 0;
       for (size_t j = 0; j < values.size(); ++j) sum += block.codes[j] * values[j].codes[d];
       out[d] += static_cast<float>(sum) * block.step;
@@ -281,7 +295,8 @@ void DynamicMatMul(const FloatRows& x, const FilterShape& shape, const int8_t* w
     }
     for (int64_t c = 0, i = row * shape.outputs; c < shape.outputs; ++c, ++i) {
       int32_t sum = 0;
-      for (int64_t k = 0; k < shape.inputs; ++k) sum += codes[k] * weights[k * shape.outputs + c];
+      for (int64_t k = 0; k < shape.inputs; ++k)
+        sum += codes[k] * MatrixWeight(shape, weights, k, c);
       Finish(epilogue, static_cast<float>(sum) * e.step, c, i, i, out);
     }
   }
@@ -300,14 +315,33 @@ void Normalize(const Normalization& norm, const float* x, float* out) {
   }
 }
 
+void Rotate(const Rotation& r, const float* x, const float* cosines, const float* sines,
+            float* out) {
+  const IeeeFloatMode mode;
+  const int64_t half = r.size / 2;
+  for (int64_t i = 0; i < r.rows * r.channels; ++i) {
+    const int64_t c = i % r.channels, d = c % r.size, at = r.TableAt(i / r.channels) + d;
+    out[i] = x[i];
+    if (c < r.rotated)
+      out[i] = x[i] * cosines[at] + (d < half ? -x[i + half] : x[i - half]) * sines[at];
+  }
+}
+
+void MultiplyFloats(int64_t count, const float* x, const float* y, float* out) {
+  const IeeeFloatMode mode;
+  for (int64_t i = 0; i < count; ++i) out[i] = x[i] * y[i];
+}
+
 void Attend(const Attention& a, float* out) {
   const IeeeFloatMode mode;
   std::vector<float> weights(a.keys);
   for (int64_t row = 0; row < a.batch * a.queries * a.heads; ++row, out += a.value.size) {
     const int64_t h = row % a.heads, i = row / a.heads % a.queries, b = row / a.heads / a.queries;
+    const std::vector<const float*> keys = TokensFor(a, a.key, a.past.keys, b, h);
+    const std::vector<const float*> values = TokensFor(a, a.value, a.past.values, b, h);
     float top = -FLT_MAX, total = 0;
     for (int64_t j = 0; j < a.keys; ++j) {
-      const float score = Score(a, Head(a.query, b, i, h), Head(a.key, b, j, h));
+      const float score = Score(a, Head(a.query, b, i, h), keys[j]);
       const int64_t* const s = a.bias_strides;
       const int64_t at = b * s[0] + h * s[1] + i * s[2] + j * s[3];
       weights[j] = (a.gate && a.gate[at] == 0 ? 0.0f : score) + (a.bias ? a.bias[at] : 0);
@@ -315,7 +349,7 @@ void Attend(const Attention& a, float* out) {
     }
     for (float& weight : weights) total += weight = SoftmaxWeight<float, uint32_t>(weight - top);
     std::fill_n(out, a.value.size, 0.0f);
-    if (a.keys) (a.quantized ? MixCodes : MixFloats)(weights, Head(a.value, b, 0, h), a.value, out);
+    (a.quantized ? MixCodes : MixFloats)(weights, values, a.value.size, out);
     for (int64_t d = 0; d < a.value.size; ++d) out[d] *= total == 0 ? 0.0f : 1.0f / total;
   }
 }
@@ -353,7 +387,13 @@ void Run(const Operation& operation, const int8_t* weights, const Operands& o) {
   auto* const out_floats = static_cast<float*>(o.out);
   const Overloaded run_rows{
       [&](const LookupOp& op) { Lookup(op.rows, codes, op.table, out_codes); },
-      [&](const Normalization& op) { Normalize(op, o.get<float>(kX), out_floats); }};
+      [&](const Normalization& op) { Normalize(op, o.get<float>(kX), out_floats); },
+      [&](const Rotation& op) {
+        Rotate(op, o.get<float>(kX), o.get<float>(kCosines), o.get<float>(kSines), out_floats);
+      },
+      [&](const FloatProductOp& op) {
+        MultiplyFloats(op.rows, o.get<float>(kX), o.get<float>(kY), out_floats);
+      }};
   const Overloaded run{
       [&](const ConvOp& op) {
         if (op.dynamic)
@@ -395,7 +435,11 @@ std::vector<RowCase> RowCases(const Samples& in) {
   const PerChannel scale{in.floats(100)}, bias{in.floats(200)};
   return {{"lookup", LookupOp{201, in.bytes(300)}, {{in.bytes()}}},
           {"layer norm", Normalization{5, 70, scale, bias, 1e-3f, true}, {{in.floats()}}},
-          {"RMS norm", Normalization{5, 70, scale, bias, 1e-3f, false}, {{in.floats()}}}};
+          {"RMS norm", Normalization{5, 70, scale, bias, 1e-3f, false}, {{in.floats()}}},
+          {"rotary positions",
+           Rotation{4, 90, 76, 38, 2, 0, 38},
+           {{in.floats(), in.floats(400), in.floats(500)}}},
+          {"float product", FloatProductOp{201}, {{in.floats(), nullptr, in.floats(300)}}}};
 }
 
 }  // namespace octet::reference

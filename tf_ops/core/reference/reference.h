@@ -39,6 +39,11 @@ void DynamicMatMul(const FloatRows& x, const FilterShape& shape, const int8_t* w
 
 void Normalize(const Normalization& norm, const float* x, float* out);
 
+void Rotate(const Rotation& r, const float* x, const float* cosines, const float* sines,
+            float* out);
+
+void MultiplyFloats(int64_t count, const float* x, const float* y, float* out);
+
 void Attend(const Attention& attention, float* out);
 void Recur(const Recurrence& r, const RecurrentInputs& in, const int8_t* weights, float* out);
 

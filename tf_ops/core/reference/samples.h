@@ -2,9 +2,11 @@
 #ifndef TF_OPS_CORE_REFERENCE_SAMPLES_H_
 #define TF_OPS_CORE_REFERENCE_SAMPLES_H_
 
+#include <algorithm>
 #include <random>
 #include <vector>
 
+#include "tf_ops/core/base/blocks.h"
 #include "tf_ops/core/base/window.h"
 
 namespace octet {
@@ -22,6 +24,16 @@ class Samples {
   const int8_t* weights() const { return reinterpret_cast<const int8_t*>(bytes(1000)); }
   Operand codes(int zero_point) const { return {bytes(4 * zero_point), Type::kUint8, zero_point}; }
   const float* floats(int skip = 0) const { return &floats_[skip]; }
+
+  // 4-bit weights for a matrix of this shape.
+  std::vector<int8_t> Blocks(const FilterShape& shape) const {
+    std::vector<int8_t> data(weights(), weights() + StoredBytes(shape));
+    for (int8_t* block = data.data(); block != data.data() + data.size(); block += kBlockBytes) {
+      const int multiplier = block[kMultiplierAt] = static_cast<uint8_t>(block[kMultiplierAt]) % 18;
+      block[kOffsetAt] = std::min<int>(block[kOffsetAt], INT8_MAX - 15 * multiplier);
+    }
+    return data;
+  }
 
   // A float output shows every bit, and so a fused multiply-add or an approximate division.
   Epilogue MakeEpilogue(Type type, bool residual, Activation activation = Activation::kNone) const {

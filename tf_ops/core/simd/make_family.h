@@ -4,7 +4,9 @@
 
 #include "tf_ops/core/families/dispatch.h"
 #include "tf_ops/core/simd/attention.h"
+#include "tf_ops/core/simd/blocks.h"
 #include "tf_ops/core/simd/cell.h"
+#include "tf_ops/core/simd/decoding.h"
 #include "tf_ops/core/simd/depthwise.h"
 #include "tf_ops/core/simd/elementwise.h"
 #include "tf_ops/core/simd/finish.h"
@@ -31,13 +33,17 @@ constexpr Gemm MakeGemm(void (*multiply)(const GemmArgs&)) {
 }
 
 // D multiplies codes by int8 weights. WordDot, if any, multiplies int16 for Winograd.
-template <class D, class WordDot = void>
+// `kMultiply` takes weights that are as wide as its inputs.
+template <class D, class WordDot, void (*kMultiply)(const GemmArgs&)>
 constexpr Family MakeFamily(const char* name, const Gemm& gemm) {
   using V = typename D::Vec;
   Family family;
   family.name = name;
   family.lanes = V::kLanes;
   family.gemm = gemm;
+  family.block_gemm = MakeGemm<D>(MultiplyBlocks<D, kMultiply>);
+  family.block_gemm.step = kBlockInputs;
+  family.block_gemm.step_bytes = kBlockBytes;
   family.depthwise = {RunDepthwise<D>, D::kInput, D::kTaps, kDepthwiseBlock<D>};
   if constexpr (!std::is_void_v<WordDot>) {
     family.word_gemm = MakeGemm<WordDot>(Multiply<WordDot>);
@@ -57,6 +63,7 @@ constexpr Family MakeFamily(const char* name, const Gemm& gemm) {
   family.attend = AttendBlock<V>;
   family.encode_head = EncodeHead<D>;
   family.attend_codes = AttendCodes<D>;
+  family.decode = Decode<V>;
   family.step_cell = StepCells<V>;
   return family;
 }
@@ -65,9 +72,9 @@ constexpr Family MakeFamily(const char* name, const Gemm& gemm) {
 template <class D, class WordDot = void>
 constexpr Family MakeFamily(const char* name) {
   if constexpr (D::kInput == Input::kWords) {
-    return MakeFamily<D, WordDot>(name, MakeGemm<D>(WidenAndMultiply<D>));
+    return MakeFamily<D, WordDot, Multiply<D>>(name, MakeGemm<D>(WidenAndMultiply<D>));
   } else {
-    return MakeFamily<D, WordDot>(name, MakeGemm<D>(Multiply<D>));
+    return MakeFamily<D, WordDot, Multiply<D>>(name, MakeGemm<D>(Multiply<D>));
   }
 }
 

@@ -146,6 +146,35 @@ void ComputeRows(const Normalization n, int64_t first, int64_t rows, const Opera
 }
 
 template <class V>
+void ComputeRows(const Rotation r, int64_t first, int64_t rows, const Operands& operands) {
+  using Float = typename V::Float;
+  const int64_t half = r.size / 2;
+  for (int64_t row = first; row < first + rows; ++row) {
+    const float* const x = operands.get<float>(kX) + row * r.channels;
+    const float* const cosines = operands.get<float>(kCosines) + r.TableAt(row);
+    const float* const sines = operands.get<float>(kSines) + r.TableAt(row);
+    float* const out = static_cast<float*>(operands.out) + row * r.channels;
+    for (int64_t head = 0; head < r.rotated; head += r.size) {
+      for (int64_t d = 0; d < half; d += V::kLanes) {
+        const int64_t bytes = 4 * (half - d);
+        const auto load = [&](const float* from) { return LoadFirst<Float>(from + d, bytes); };
+        const Float a = load(x + head), b = load(x + head + half);
+        StoreFirst(out + head + d, a * load(cosines) - b * load(sines), bytes);
+        StoreFirst(out + head + half + d, b * load(cosines + half) + a * load(sines + half), bytes);
+      }
+    }
+    memcpy(out + r.rotated, x + r.rotated, (r.channels - r.rotated) * sizeof(float));
+  }
+}
+
+template <class V>
+void ComputeRows(FloatProductOp, int64_t first, int64_t rows, const Operands& operands) {
+  const float *const x = operands.get<float>(kX), *const y = operands.get<float>(kY);
+  float* const out = static_cast<float*>(operands.out);
+  for (int64_t i = first; i < first + rows; ++i) out[i] = x[i] * y[i];  // the compiler vectorizes
+}
+
+template <class V>
 void RunRowOp(const RowOp& any, int64_t first, int64_t rows, const Operands& operands) {
   std::visit([&](const auto& op) { ComputeRows<V>(op, first, rows, operands); }, any);
 }

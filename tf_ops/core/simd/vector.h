@@ -56,6 +56,13 @@ struct Vectors {
     for (int i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
     return c;
   }
+
+  // A vector of int32 from as many int8 in memory. Likewise.
+  OCTET_INLINE Int WidenSigned(const uint8_t* bytes) {
+    Int values;
+    for (int i = 0; i < kLanes; ++i) values[i] = static_cast<int8_t>(bytes[i]);
+    return values;
+  }
 };
 
 template <class T>

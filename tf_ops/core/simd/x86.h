@@ -89,6 +89,10 @@ struct Ymm : Vectors<32> {
     return BitCast<Int>(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(Load<int64_t>(codes))));
   }
 
+  OCTET_INLINE Int WidenSigned(const uint8_t* bytes) {
+    return BitCast<Int>(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(Load<int64_t>(bytes))));
+  }
+
   OCTET_INLINE Words WidenToWords(const uint8_t* codes) {
     return BitCast<Words>(_mm256_cvtepu8_epi16(BitCast<__m128i>(Load<Unit>(codes))));
   }

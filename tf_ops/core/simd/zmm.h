@@ -37,6 +37,10 @@ struct Zmm : Vectors<64> {
     return BitCast<Int>(_mm512_cvtepu8_epi32(BitCast<__m128i>(Load<Unit>(codes))));
   }
 
+  OCTET_INLINE Int WidenSigned(const uint8_t* bytes) {
+    return BitCast<Int>(_mm512_cvtepi8_epi32(BitCast<__m128i>(Load<Unit>(bytes))));
+  }
+
   OCTET_INLINE Words WidenToWords(const uint8_t* codes) {
     return BitCast<Words>(_mm512_cvtepu8_epi16(BitCast<__m256i>(Load<Ymm::Bytes>(codes))));
   }

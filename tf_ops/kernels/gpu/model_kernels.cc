@@ -25,9 +25,9 @@ struct GpuFilter {
 absl::StatusOr<std::unique_ptr<GpuFilter>> Pack(OpKernelContext* context, const FilterShape& shape,
                                                 const Tensor& weights) {
   constexpr int64_t kTermsThatAlwaysFit = INT32_MAX / (255 * 128);
-  if (Depth(shape) > kTermsThatAlwaysFit) {
+  if (Depth(shape) > kTermsThatAlwaysFit || shape.bits == 4) {
     TF_ASSIGN_OR_RETURN(const auto host, Download<int8_t>(context, weights));
-    TF_RETURN_IF_ERROR(CheckSums(Weights(shape, host->data())));
+    TF_RETURN_IF_ERROR(CheckValues(Weights(shape, host->data())));
   }
   auto filter = std::make_unique<GpuFilter>();
   TF_RETURN_IF_ERROR(context->allocate_temp(
@@ -110,6 +110,14 @@ class GpuModelKernel : public Kernel {
         },
         [&](const Normalization& op) {
           return OnStream(context, cuda::OctetCudaNormalize, op, floats, out_floats);
+        },
+        [&](const Rotation& op) {
+          return OnStream(context, cuda::OctetCudaRotate, op, floats, o.get<float>(kCosines),
+                          o.get<float>(kSines), out_floats);
+        },
+        [&](const FloatProductOp& op) {
+          return OnStream(context, cuda::OctetCudaMultiplyFloats, op.rows, floats, o.get<float>(kY),
+                          out_floats);
         }};
     const Overloaded launch{
         [&](const ConvOp& op) { return Convolve(context, op, o); },
@@ -146,6 +154,7 @@ class GpuModelKernel : public Kernel {
         },
         [&](const RowOp& any) { return std::visit(launch_rows, any); },
         [&](const AttentionOp& op) {
+          if (!op.Fits(o)) return Invalid(reader_->refusal());
           return OnStream(context, cuda::OctetCudaAttend, op.Of(o), out_floats);
         },
         [&](const RecurrentOp& op) { return Recur(context, op, o); },

@@ -66,7 +66,7 @@ void MultiplyMatrices(const GemmArgs& args) {
 constexpr Family Make() {
   Family family = MakeFamily<MixedDot>("neon_i8mm");
   family.gemm.multiply = MultiplyMatrices;
-  family.gemm.step = kStep;
+  family.gemm.step = family.gemm.step_bytes = kStep;
   family.gemm.macs_per_cycle *= 2;
   return family;
 }

@@ -21,6 +21,18 @@ struct Portable : Vectors<16> {
     return __builtin_convertvector(Load<VectorOf<uint8_t, kBytes / 2>::type>(codes), Words);
   }
 
+  OCTET_INLINE Words Pairs(Bytes u, Bytes s) {
+    const auto a = BitCast<UnsignedWords>(u), b = BitCast<UnsignedWords>(s);
+    return BitCast<Words>(a & 0xff) * (BitCast<Words>(b << 8) >> 8) +
+           BitCast<Words>(a >> 8) * (BitCast<Words>(b) >> 8);
+  }
+
+  OCTET_INLINE Int WordPairs(Words a, Words b) {
+    const auto low = [](Words pair) { return BitCast<Int>(BitCast<Uint>(pair) << 16) >> 16; };
+    const auto high = [](Words pair) { return BitCast<Int>(pair) >> 16; };
+    return BitCast<Int>(BitCast<Uint>(low(a) * low(b)) + BitCast<Uint>(high(a) * high(b)));
+  }
+
   struct Table {
     const uint8_t* codes;
     explicit Table(const uint8_t* table) : codes(table) {}
@@ -40,9 +52,8 @@ struct WordDot {
   static constexpr float kMacsPerCycle = 2;
 
   OCTET_INLINE Int Dot(Int sum, Int x, Int w) {
-    const auto low = [](Int pair) { return BitCast<Int>(BitCast<Uint>(pair) << 16) >> 16; };
-    return BitCast<Int>(BitCast<Uint>(sum) + BitCast<Uint>(low(x) * low(w)) +
-                        BitCast<Uint>((x >> 16) * (w >> 16)));
+    const Int products = Vec::WordPairs(BitCast<Vec::Words>(x), BitCast<Vec::Words>(w));
+    return BitCast<Int>(BitCast<Uint>(sum) + BitCast<Uint>(products));
   }
 
   OCTET_INLINE Int WidenWeights(const uint8_t* weights) {

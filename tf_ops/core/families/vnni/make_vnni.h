@@ -38,7 +38,8 @@ template <class Tile>
 constexpr Family MakeVnni(const char* name) {
   Gemm gemm = MakeGemm<ByteDot<Tile>>(MultiplyBytes<ByteDot<Tile>>);
   gemm.is_full = true;
-  Family family = MakeFamily<ByteDot<Tile>, WordDot<Tile>>(name, gemm);
+  Family family =
+      MakeFamily<ByteDot<Tile>, WordDot<Tile>, MultiplyBytes<ByteDot<Tile>>>(name, gemm);
   family.depthwise.cycles_per_dot = 5;
   family.methods = {.rows = interleaved::Methods<Tile::Vec::kBytes>::kRows, .count = 2};
   return family;

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tf_octet.backend.export import Export, export
+from tf_octet.backend.sampling import sampled_batches
 from tf_octet.evaluate.oracle import Oracle, check_rewrites
 from tf_octet.evaluate.survey import Survey
 from tf_octet.evaluate.trials import Trials
@@ -15,6 +16,7 @@ from tf_octet.frontend.data import check_limit
 from tf_octet.frontend.endpoint import Source
 from tf_octet.frontend.interface import CALL
 from tf_octet.frontend.sources import open_source
+from tf_octet.model import generator
 from tf_octet.model.outputs import attribute_names
 from tf_octet.model.quantized import QuantizedModel
 from tf_octet.plan.budget import Budget
@@ -37,6 +39,7 @@ def quantize(
     progress: bool = False,
     inputs: str | Sequence[str] | Mapping[str, str] | None = None,
     outputs: str | Sequence[str] | Mapping[str, str] | None = None,
+    weight_bits: int = 8,
 ) -> QuantizedModel:
     """Converts a float model to int8. The float model is left as it was.
 
@@ -48,7 +51,7 @@ def quantize(
         data: Real inputs to calibrate on: an array of samples, or an iterable of batches such as
             a `tf.data.Dataset`. Labels are ignored. Without data, only matrix products and
             embedding tables become int8, and less accurately, unless the model comes from
-            quantization-aware training.
+            quantization-aware training, or is a keras-hub language model, which samples its own.
         keep_float: Layer names, Keras layer classes, op types or globs of them, to leave in float.
         max_samples: Reading stops after this many samples, so `data` may be endless.
         fast: Skips the costly parts of calibration, at some loss of accuracy.
@@ -59,6 +62,7 @@ def quantize(
         progress: Shows progress bars.
         inputs: The names of a frozen graph's input tensors. By default, its placeholders.
         outputs: The same for its outputs. By default, the tensors that nothing reads.
+        weight_bits: With 4, most matrix products and embedding tables get 4-bit weights.
 
     Raises:
         ValueError: The data is empty or does not fit, a pattern matches nothing, or the budget
@@ -67,31 +71,39 @@ def quantize(
         FileNotFoundError: There is no model at the path.
 
     Warns:
-        QuantizationWarning: An output ends under 20 dB or is not finite where the float one is,
-            or every layer had to stay float.
+        QuantizationWarning: An output ends under 20 dB (10 with 4-bit weights) or is not finite
+            where the float one is, or every layer had to stay float.
     """
     check_limit(max_samples)
+    if weight_bits not in (4, 8):
+        raise ValueError(f"weight_bits must be 8 or 4, not {weight_bits!r}.")
     wanted = Budget(min_sqnr, metric, max_drop)
     if wanted and data is None:
         raise ValueError("A budget needs data to rank the layers on.")
     patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float or ())
     source, data = open_source(model, data, inputs, outputs)
-    prepared = prepare(source, data, patterns, max_samples)
-    if data is None:
-        plan = plan_without_data(prepared.graph)
+    prepared, narrow = prepare(source, data, patterns, max_samples), weight_bits == 4
+    if data is None and source.language:
+        batches = sampled_batches(prepared.graph, source.language.longest, max_samples)
+        prepared = dataclasses.replace(prepared, batches=batches)
+    elif data is None:
+        plan = plan_without_data(prepared.graph, narrow)
         survey = Survey(prepared.graph, plan, prepared.original.state)
         notes = [advice.FROM_TRAINING if plan.encodings else advice.WITHOUT_DATA]
         return _model(source, export(prepared, plan), build_report(survey, {}, notes))
 
     oracle = Oracle(prepared, prepared.batches, progress)
-    prepared, planner, notes = _calibrate(prepared, oracle, FAST if fast else FULL, progress)
+    effort = dataclasses.replace(FAST if fast else FULL, language=bool(source.language))
+    prepared, planner, notes = _calibrate(prepared, oracle, effort, progress)
     trials = Trials(prepared, oracle, planner, progress)
-    outcome = trials.meet(wanted, lambda each: _model(source, each, Report())) if wanted else None
-    plan, mended = (outcome.plan, []) if outcome else trials.mend()
+    outcome = None
+    if wanted:
+        outcome = trials.meet(wanted, lambda each: _model(source, each, Report()), narrow)
+    plan, mended = (outcome.plan, []) if outcome else trials.default(narrow)
 
     on_data = planner.statistics.notes()
     notes += [*mended, *on_data, *advice.on_constant_inputs(prepared.specs, prepared.batches)]
-    notes += [advice.ESTIMATED] * trials.estimates
+    notes += [advice.ESTIMATED] * trials.estimates + [advice.SELF_SAMPLED] * (data is None)
     report = build_report(trials.survey(plan), trials.scores(plan), notes, outcome)
     if (message := advice.on_result(report, on_data)) and not oracle.is_random:
         warnings.warn(message, advice.QuantizationWarning, stacklevel=2)
@@ -117,6 +129,9 @@ def _model(source: Source, exported: Export, report: Report) -> QuantizedModel:
     report = dataclasses.replace(report, notes=(*report.notes, *exported.notes))
     call = module.interfaces[CALL]
     parameters, attributes = list(call.parameters), attribute_names(call.outputs)
+    # What a metric gets for the float model cannot generate.
+    language = source.language if hasattr(module.root, "generate") else None
+    preprocessor = generator.describe(language.preprocessor) if language else None
     return QuantizedModel(
-        module.root, module.signatures, parameters, report, attributes, source.serving
+        module.root, module.signatures, parameters, report, attributes, source.serving, preprocessor
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_octet.backend import generation
 from tf_octet.backend.lower import lower
 from tf_octet.backend.module import Module, Traceable, build_module
 from tf_octet.frontend.interface import Key
@@ -39,9 +40,15 @@ def export(prepared: Prepared, plan: Plan) -> Export:
             other = borrow_plan(graph, prepared.graph, plan)
             notes += _note(key, graph, other)
         else:
-            other = plan_without_data(graph)
+            other = plan_without_data(graph, any(each.levels for each in plan.weights.values()))
         graphs[key] = lower(graph, other)
-    return Export(_module(prepared, graphs, _in_use(prepared)), [*prepared.source.notes, *notes])
+    resources = _in_use(prepared)
+    if language := prepared.source.language:
+        loop = generation.Generation(prepared.graph, plan, language.sampler)
+        graphs |= {Key(generation.NAME): loop, Key(generation.NAME, is_signature=True): loop}
+        resources += [variable.value for variable in language.sampler.variables]
+        notes += loop.notes
+    return Export(_module(prepared, graphs, resources), [*prepared.source.notes, *notes])
 
 
 def _in_use(prepared: Prepared) -> list[Any]:
@@ -65,6 +72,9 @@ def export_original(prepared: Prepared) -> Export:
 
 def _module(prepared: Prepared, bodies: dict[Key, Any], resources: Sequence[Any]) -> Module:
     endpoints = {key: (interface, bodies[key]) for key, interface in prepared.interfaces.items()}
+    endpoints |= {
+        key: (generation.INTERFACE, bodies[key]) for key in bodies if key not in endpoints
+    }
     return build_module(endpoints, resources)
 
 

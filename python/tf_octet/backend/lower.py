@@ -44,6 +44,9 @@ class _Lowering:
             lowered = self._float(node)
         self.nodes.append(lowered)
 
+    def producer(self, tensor: Tensor) -> Node | None:
+        return self._producers.get(tensor)
+
     def real(self, tensor: Tensor) -> Tensor:
         if tensor in self._only_codes:
             self._only_codes.remove(tensor)

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet import _tf_private
+from tf_octet.backend.generation import Generation
 from tf_octet.frontend.interface import CALL, Interface, Key, with_batch
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Graph, Tensor
@@ -23,8 +24,8 @@ from tf_octet.ir.graph import Graph, Tensor
 _MAX_CONSTANT_BYTES = 2**21
 
 
-# A graph, or TensorFlow code from flat inputs to a list of outputs.
-Traceable = Graph | Callable[..., list[tf.Tensor]]
+# A graph, a loop around graphs, or TensorFlow code from flat inputs to a list of outputs.
+Traceable = Graph | Generation | Callable[..., list[tf.Tensor]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +52,10 @@ def build_module(
 ) -> Module:
     """`resources` are what the functions capture."""
     root = tf.Module()
-    weights = _Weights({graph: None for _, graph in endpoints.values() if isinstance(graph, Graph)})
+    bodies = dict.fromkeys(body for _, body in endpoints.values())
+    graphs = [body for body in bodies if isinstance(body, Graph)]
+    graphs += [graph for body in bodies if isinstance(body, Generation) for graph in body.graphs]
+    weights = _Weights(graphs)
     traced: dict[Traceable, Any] = {}
     signatures = {}
     for key, (interface, graph) in endpoints.items():
@@ -61,7 +65,9 @@ def build_module(
             signatures[key.name] = _signature(interface, traced[graph])
         else:
             setattr(root, key.name, _method(interface, traced[graph]))
-    if not signatures:
+    if all(
+        isinstance(body, Generation) for key, (_, body) in endpoints.items() if key.is_signature
+    ):
         interface, graph = endpoints[CALL]
         signatures["serving_default"] = _signature(interface, traced[graph])
     # `keras.layers.TFSMLayer` looks for this name.
@@ -104,6 +110,8 @@ def _content(tensor: Tensor) -> Hashable:
 
 def _trace(graph: Traceable, interface: Interface, weights: _Weights) -> Any:
     def int8_model(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        if isinstance(graph, Generation):
+            return graph(weights.read, *inputs)
         if not isinstance(graph, Graph):
             return graph(*inputs)
         outputs = execute.run(graph, inputs, known=weights.read)

@@ -8,8 +8,9 @@ import tensorflow as tf
 from tf_octet.calibrate.gradients import before_activation
 from tf_octet.calibrate.moments import WEIGHT_NOISE
 from tf_octet.calibrate.sensitivity import Probe
+from tf_octet.ir import blocks
 from tf_octet.ir.graph import Array
-from tf_octet.ir.scheme import ROW_CODES, WEIGHT_CODES
+from tf_octet.ir.scheme import ROW_CODES, WEIGHT_CODES, Scheme
 from tf_octet.operators import Weighted
 
 _ROWS_PER_SAMPLE = 24
@@ -52,7 +53,7 @@ class RowExamples:
         at_rows = tf.matmul(at_sums, node.weights, transpose_b=True)
         self._parts.append((x[rows], np.square(at_rows), np.square(at_sums)))
 
-    def error(self, scale: Array, shift: Array) -> float:
+    def error(self, scale: Array, shift: Array, scheme: Scheme = WEIGHT_CODES) -> float:
         """The output error per sample if rows of `(x - shift) / scale` are quantized one by one."""
         if len(self._parts) != 1:
             if not self._parts:
@@ -65,8 +66,14 @@ class RowExamples:
             row_scales = ROW_CODES.scales(y)[:, 0]
             # A zero is coded without error.
             rounding = np.square(row_scales) @ (at_rows * (y != 0) * np.square(scale)).sum(1)
-            weight_scales = WEIGHT_CODES.scales(self._node.times_inputs(scale))[0]
+            folded = self._node.times_inputs(scale)
             y -= y.mean(0)
-            weights = np.einsum("rc,rc->r", y, y) @ (at_sums @ np.square(weight_scales))
+            if scheme.in_blocks:
+                energies = np.add.reduceat(y * y, range(0, len(folded), blocks.INPUTS), 1)
+                weights = np.vdot(energies, at_sums @ np.square(blocks.spacings(folded)).T)
+            else:
+                weights = np.einsum("rc,rc->r", y, y) @ (
+                    at_sums @ np.square(scheme.scales(folded)[0])
+                )
         total = float(rounding + WEIGHT_NOISE * weights) / (12 * self._samples)
         return total if np.isfinite(total) else np.inf

@@ -35,11 +35,14 @@ class Probe(NamedTuple):
     is_end: bool = False
 
 
-def probes(graph: Graph, batch: samples.Batch, random: np.random.Generator) -> Iterator[Probe]:
+def probes(
+    graph: Graph, batch: samples.Batch, random: np.random.Generator, logits: bool = False
+) -> Iterator[Probe]:
     """Yields the float tensors from last to first.
 
     Errors are relative to the size of each output. A tensor that no gradient reaches, such as the
     input of an ArgMax, counts as an output itself. One in a loop comes once for each iteration.
+    If the outputs are `logits`, an error costs what it adds to the cross-entropy.
     """
     visits = list(execute.walk(graph, batch))
     gradients: dict[Tensor, tf.Tensor] = {}
@@ -48,7 +51,7 @@ def probes(graph: Graph, batch: samples.Batch, random: np.random.Generator) -> I
     def gradient_at(tensor: Tensor, value: tf.Tensor) -> tf.Tensor:
         gradient = gradients.pop(tensor, None)
         if gradient is None:
-            return _signs(value, random)
+            return (_surprise if logits and tensor in ends else _signs)(value, random)
         return gradient + _signs(value, random) if tensor in ends else gradient
 
     while visits:
@@ -76,6 +79,14 @@ def _signs(value: tf.Tensor, random: np.random.Generator) -> tf.Tensor:
     array = np.asarray(value, np.float64)
     norm = np.linalg.norm(array[np.isfinite(array)]) or 1.0
     return tf.cast(random.choice([-1 / norm, 1 / norm], array.shape), value.dtype)
+
+
+def _surprise(logits: tf.Tensor, random: np.random.Generator) -> tf.Tensor:
+    """A vector whose covariance is the Fisher information of each row's distribution."""
+    chances = tf.nn.softmax(logits)
+    signs = tf.cast(random.integers(0, 2, logits.shape, np.int8) * 2 - 1, logits.dtype)
+    noise = tf.sqrt(chances) * signs
+    return noise - chances * tf.reduce_sum(noise, -1, keepdims=True)
 
 
 class Sensitivity:

@@ -17,6 +17,7 @@ from tf_octet.frontend.spool import Spool, as_arrays
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Graph, Node, Tensor
 from tf_octet.operators import Operator, Weighted
+from tf_octet.operators.embedding import Embedding
 
 # The moments of a layer come from about this many patches, and from some of every sample.
 _PATCHES = 6144
@@ -31,7 +32,7 @@ class Statistics:
     Attributes:
         samples: The number of samples.
         peaks: For each float32 tensor that an int8 node touches.
-        sensitivity: For the same tensors.
+        sensitivity: For the same tensors, and for what tables give.
         layer_inputs: For each weighted int8 node.
         row_examples: For those among them that can quantize dynamically.
         unreached: The nodes that never ran on any values, as in a branch that was not taken.
@@ -71,6 +72,7 @@ def collect(
     calibrated_samples: int | None,
     probed_samples: int,
     covariance: bool,
+    logits: bool,
     progress: bool,
 ) -> Statistics:
     """Measures what `nodes` read and write."""
@@ -89,7 +91,7 @@ def collect(
     statistics.outputs = outputs
     random = np.random.default_rng(0)
     for batch in samples.shown(samples.spread(graph, batches, probed_samples), "Probing", progress):
-        for probe in probes(graph, batch, random):
+        for probe in probes(graph, batch, random, logits):
             if probe.tensor in statistics.sensitivity:
                 statistics.sensitivity[probe.tensor].add(probe, samples.size(batch))
             if isinstance(probe.producer, Weighted) and probe.producer in statistics.row_examples:
@@ -108,12 +110,13 @@ def _forward(
     on_codes = [node for node in ordered if node.codings[0].needs_ranges]
     tensors = [t for n in on_codes for t in n.inputs + n.outputs if t.dtype == tf.float32]
     layers = [node for node in ordered if isinstance(node, Weighted)]
+    looked_up = [node.output for node in ordered if isinstance(node, Embedding)]
     total = sum(map(samples.size, batches))
     patches = max(_PATCHES // total, _FEWEST_PATCHES_PER_SAMPLE)
     statistics = Statistics(
         total,
         {tensor: Peaks(total, tensor.channels or 1) for tensor in tensors},
-        {tensor: Sensitivity(tensor.channels or 1) for tensor in tensors},
+        {tensor: Sensitivity(tensor.channels or 1) for tensor in tensors + looked_up},
         {node: LayerInputs(node, patches, covariance) for node in layers},
         {node: RowExamples(node) for node in layers if any(c.is_dynamic for c in node.codings)},
         set(ordered),

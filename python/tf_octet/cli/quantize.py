@@ -38,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="layer names, globs or op types to leave in float",
     )
+    add(
+        "--weight-bits", type=int, choices=(8, 4), default=8, help="4 is smaller, and less accurate"
+    )
     add("--fast", action="store_true", help="skip the costly accuracy steps")
     add("--min-sqnr", type=float, metavar="DB", help="return layers to float until this holds")
     add("--metric", metavar="FILE.py:FUNCTION", help="scores a model; more is better")
@@ -64,6 +67,7 @@ def run(args: argparse.Namespace) -> Result:
         data,
         keep_float=args.keep_float,
         max_samples=args.samples,
+        weight_bits=args.weight_bits,
         fast=args.fast,
         min_sqnr=args.min_sqnr,
         metric=metric,

@@ -98,8 +98,24 @@ class Trials:
         work = {node: count / total for node, count in survey.work.items()}
         return Blame(survey.errors.shares(), work, survey.errors.predicted_db)
 
-    def mend(self) -> tuple[Plan, list[str]]:
-        """The default plan, with a collapse mended. Also returns notes."""
+    def default(self, narrow: bool) -> tuple[Plan, list[str]]:
+        """The plan without a budget, with 4-bit weights if `narrow`. Also returns notes.
+
+        A collapse is mended at 8 bits, where it stands out. Logits are not judged by their SQNR.
+        """
+        planner = self._planner
+        if planner.effort.language:
+            if narrow:
+                planner.narrow(planner.candidates)
+            return planner.plan(), []
+        plan, notes = self._mended()
+        if narrow:
+            int8, reasons = plan.placement.int8, plan.placement.reasons
+            floats = {node: reason for node, reason in reasons.items() if reason == mend.REASON}
+            plan = planner.plan(floats, int8 | planner.narrow(int8))
+        return plan, notes
+
+    def _mended(self) -> tuple[Plan, list[str]]:
         trials = self
         if ignored := self._planner.statistics.ignored:  # Their error is no layer's fault.
             batches = self._oracle.batches
@@ -112,8 +128,10 @@ class Trials:
 
         return mend.mend(self._planner, sqnr, trials.blame)
 
-    def meet(self, wanted: Budget, make_model: Callable[[Export], Any]) -> Outcome:
+    def meet(self, wanted: Budget, make_model: Callable[[Export], Any], narrow: bool) -> Outcome:
         """Raises `ValueError` if no layer can be int8. The metric gets `make_model`'s."""
+        if narrow:
+            self._planner.narrow(self._planner.candidates)
         goals = []
         if wanted.min_sqnr is not None:
             goals.append(Goal("SQNR", float(wanted.min_sqnr), self.sqnr))

@@ -15,6 +15,7 @@ from tf_octet import _tf_private
 from tf_octet.frontend import composites
 from tf_octet.frontend.data import peek
 from tf_octet.frontend.interface import Interface, Key, without_ports
+from tf_octet.frontend.language import Language
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Source:
         layers: The Keras layers that it is known to have, by the name of their scope.
         created: The variables and tables that stand in for those of a TensorFlow 1 graph.
         notes: What the report should say of its interface.
+        language: For a language model that can generate.
     """
 
     root: Any
@@ -61,6 +63,7 @@ class Source:
     serving: Serving = dataclasses.field(default_factory=Serving)
     created: Sequence[Any] = ()
     notes: Sequence[str] = ()
+    language: Language | None = None
 
 
 def arguments_of(function: Any) -> dict[str, Any]:

@@ -15,14 +15,21 @@ from tf_octet.frontend import composites
 from tf_octet.frontend.endpoint import Endpoint, Source, from_data, trace
 from tf_octet.frontend.errors import brief
 from tf_octet.frontend.interface import CALL, Key, with_batch
+from tf_octet.frontend.language import language_of, with_equal_shapes
 from tf_octet.ir.stock import op_name
 
 
 def open_keras(model: keras.Layer, data: Any) -> tuple[Source, Any]:
+    language = language_of(model)
+
     def call(*inputs: Any) -> Any:
-        return model(*inputs, training=False)
+        return model(*(map(with_equal_shapes, inputs) if language else inputs), training=False)
 
     notes = []
+    if hasattr(model, "generate_step") and not language:
+        notes.append(
+            "generate was left out, since the model takes more than tokens and their mask."
+        )
     with _traceable_names(model) as layers:
         if getattr(model, "inputs", None):
             declared = model.inputs if isinstance(model, keras.Sequential) else model.input
@@ -39,7 +46,7 @@ def open_keras(model: keras.Layer, data: Any) -> tuple[Source, Any]:
     recurrent = [x for x in _tf_private.all_layers(model) if _is_stateful_rnn(x)]
     if recurrent:
         endpoints[Key("reset_states")] = trace(lambda: _reset(recurrent), {})
-    return Source(model, endpoints, layers, notes=notes), data
+    return Source(model, endpoints, layers, notes=notes, language=language), data
 
 
 def _has_own_predict_step(model: keras.Layer) -> bool:

@@ -39,6 +39,12 @@ def known_value(tensor: Tensor) -> tf.Tensor:
     return tf.convert_to_tensor(tensor.capture)
 
 
+def captured_value(tensor: Tensor) -> tf.Tensor:
+    """The same for a trace that is not saved. It holds a large constant outside its graph."""
+    with tf.init_scope() if is_bulky(tensor) else contextlib.nullcontext():
+        return known_value(tensor)
+
+
 def run(
     graph: Graph,
     inputs: Sequence[Any],
@@ -67,13 +73,10 @@ def walk(
 
 def as_function(graph: Graph, tensors: Sequence[Tensor] | None = None) -> Callable[..., Any]:
     """Returns a concrete function from the graph's inputs to a list of `tensors`."""
-
-    def captured(tensor: Tensor) -> tf.Tensor:
-        with tf.init_scope() if is_bulky(tensor) else contextlib.nullcontext():
-            return known_value(tensor)
-
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in graph.inputs]
-    function = tf.function(lambda *inputs: run(graph, inputs, tensors, captured), autograph=False)
+    function = tf.function(
+        lambda *inputs: run(graph, inputs, tensors, captured_value), autograph=False
+    )
     traced: Callable[..., Any] = function.get_concrete_function(*specs)
     return traced
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tf_octet.ir.blocks import Levels
 from tf_octet.ir.graph import Array, Node, Tensor
 from tf_octet.ir.scheme import Coding
 
@@ -40,12 +41,14 @@ class Weights:
         scale: float32, one for each output channel.
         bias: float32, one for each output channel. It replaces the node's bias.
         column_scale: Only for a table that shares a product's codes, and so is stored transposed.
+        levels: Only for 4-bit weights, whose `codes` lie on them. A table's are its transpose's.
     """
 
     codes: Array
     scale: Array
     bias: Array
     column_scale: Array | None = None
+    levels: Levels | None = None
 
 
 class Smoothing(NamedTuple):

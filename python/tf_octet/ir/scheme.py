@@ -24,12 +24,14 @@ class Scheme:
         signed: Signed codes are symmetric, with a zero point of 0.
         axis: Each index along it has a scale of its own.
         dynamic: The scales are found at run time, from the values themselves.
+        in_blocks: Runs of weights pick their levels among int8 ones, as `ir/blocks.py` describes.
     """
 
     bits: int
     signed: bool
     axis: int = -1
     dynamic: bool = False
+    in_blocks: bool = False
 
     @property
     def lowest(self) -> int:
@@ -84,6 +86,8 @@ ROW_CODES = Scheme(8, signed=False, axis=0, dynamic=True)
 # Of a layer's weights as a matrix with a column for each output channel, and of an embedding table.
 WEIGHT_CODES = Scheme(8, signed=True)
 TABLE_CODES = Scheme(8, signed=True, axis=0)
+# Of either, with 4 bits.
+BLOCK_CODES = Scheme(4, signed=False, in_blocks=True)
 
 
 class Coding(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,9 +34,11 @@ class Sizes:
     A node that is not a stock op gives its own through a method `output_sizes(sizes)`.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, assumed: Mapping[Tensor, Dims] | None = None) -> None:
+        """`assumed` has dimensions that the caller answers for."""
+        assumed = assumed or {}
         self._random = random.Random(0)
-        self._dims: dict[Tensor, Dims] = {}
+        self._dims: dict[Tensor, Dims] = dict(assumed)
         self._values: dict[Tensor, Array] = {}  # Of small integer tensors, as Python integers.
         self._stand_ins: dict[Hashable, int] = {}
         self._joined: dict[int, frozenset[int]] = {}  # The sizes that a stand-in broadcasts.
@@ -45,7 +47,7 @@ class Sizes:
                 continue
             found = self._infer(node)
             for output in node.outputs if node.kind.startswith("Split") else node.outputs[:1]:
-                if found is not None and len(found) == output.rank:
+                if found is not None and len(found) == output.rank and output not in assumed:
                     self._dims[output] = self._filled(output, found)
             if isinstance(node, Stock) and node.output.dtype.is_integer:
                 self._values.update(zip(node.outputs, self._evaluate(node), strict=False))
@@ -186,6 +188,11 @@ def _expand(sizes: Sizes, node: Stock, x: Dims, _: Dims) -> Found:
     return axes and [*x[: axes[0]], 1, *x[axes[0] :]]
 
 
+def _pack(sizes: Sizes, node: Stock, x: Dims, *others: Dims) -> Found:
+    axis = node.attr("axis") % (len(x) + 1)
+    return [*x[:axis], 1 + len(others), *x[axis:]]
+
+
 def _squeeze(sizes: Sizes, node: Stock, x: Dims) -> Found:
     axes = [axis % len(x) for axis in node.attr("squeeze_dims", [])]
     return [n for axis, n in enumerate(x) if axis not in axes]
@@ -278,6 +285,7 @@ _KINDS: list[tuple[Iterable[str], Callable[..., Found]]] = [
     (("BroadcastTo",), _given(1)),
     (("Mean", "Sum", "Max", "Min", "Any", "All"), _reduce),
     (("ExpandDims",), _expand),
+    (("Pack",), _pack),
     (("Squeeze",), _squeeze),
     (("Pad", "PadV2", "MirrorPad"), _pad),
     (("Tile",), _tile),

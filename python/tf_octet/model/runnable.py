@@ -19,6 +19,7 @@ from tf_octet.frontend.data import check_limit, first_fit
 from tf_octet.frontend.endpoint import Endpoint, Serving, from_concrete
 from tf_octet.frontend.interface import Interface
 from tf_octet.model import borrowing, folder, gradient
+from tf_octet.model.generator import Generator
 from tf_octet.model.outputs import Outputs
 from tf_octet.report import Report
 
@@ -36,8 +37,12 @@ class Runnable(tf.Module):
         report: Report,
         attributes: Sequence[str] = (),
         serving: Serving | None = None,
+        preprocessor: Mapping[str, Any] | None = None,
     ) -> None:
-        """`attributes` names the outputs, if they can be read as such."""
+        """`attributes` names the outputs, if they can be read as such.
+
+        A language model has a `preprocessor`, from `generator.describe`.
+        """
         super().__init__(name="int8_model")
         # Tracked, so that a tf.Module that holds this model can be saved with it.
         self._root = root
@@ -56,6 +61,8 @@ class Runnable(tf.Module):
             report=report,
             attributes=list(attributes),
             serving=serving or Serving(),
+            preprocessor=preprocessor,
+            generator=None if preprocessor is None else Generator(root.generate, preprocessor),
         )
 
     @property
@@ -70,7 +77,9 @@ class Runnable(tf.Module):
         return types.MappingProxyType(self._parts.signatures)
 
     def __getattr__(self, name: str) -> Any:
-        """The float model's other exported methods, such as `reset`."""
+        """The float model's other exported methods, such as `reset`, and `generate`."""
+        if name == "generate" and self._parts.generator:
+            return self._parts.generator
         method = None if name.startswith("_") else getattr(self._root, name, None)
         if not isinstance(method, tf.types.experimental.PolymorphicFunction):
             raise AttributeError(f"The int8 model has no attribute or exported method {name!r}.")
@@ -144,6 +153,8 @@ class Runnable(tf.Module):
         parameters = list(self._parts.interface.parameters)
         metadata = {"parameters": parameters, "report": self.report.to_dict()}
         metadata["attributes"] = self._parts.attributes
+        if self._parts.generator:
+            metadata["preprocessor"] = self._parts.preprocessor
         folder.write(path, self._root, self.signatures, metadata, self._parts.serving, portable)
 
 
@@ -175,7 +186,8 @@ def load_as(kind: type[Model], path: str | os.PathLike[str]) -> Model:
         if not folder.has_checksums(metadata):
             str(report)  # Fails now, and not on some later use, if a field has the wrong type.
         attributes, serving = metadata.get("attributes", ()), folder.serving_of(path, metadata)
-        return kind(root, root.signatures, parameters, report, attributes, serving)
+        preprocessor = metadata.get("preprocessor")
+        return kind(root, root.signatures, parameters, report, attributes, serving, preprocessor)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{folder.METADATA} in {path} is damaged: {error!r}") from error
 

@@ -29,6 +29,8 @@ _LARGEST_EXPONENT = 100
 class Affine(Fused):
     """The epilogue alone: a batch norm, an activation or, with a residual, a broadcast sum."""
 
+    by_row = True
+
     def core(self, *operands: tf.Tensor) -> tf.Tensor:
         return operands[0]
 

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.ir.graph import Array, Node
+from tf_octet.ir.graph import Array, Node, Tensor
 from tf_octet.ir.plan import Weights
 from tf_octet.ir.scheme import ROW_CODES, Coding, Scheme
 from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.operators.base import FLOAT_OP, LOOSE, Form, Lowering, OnFloats
 from tf_octet.operators.cast import with_rank
 from tf_octet.ops import Ops
+from tf_octet.ops.operand import build
 
+_ATTRS = ("heads", "key_size", "value_size", "scale", "starts", "group_size")
 _TOKEN_CODES = Scheme(8, signed=True, axis=0, dynamic=True)
 _KEY_BLOCK, _LARGEST_KEY = 64, 1024  # as in tf_ops/core/base/types.h
 # Shorter attention is so little of a model's work that int8 would cost more accuracy than it saves.
@@ -36,39 +38,56 @@ class Attention(OnFloats):
     value_size: int
     scale: float
     starts: tuple[int, ...] = (0, 0, 0)
+    group_size: int = 1
+
+    @property
+    def key_heads(self) -> int:
+        return self.heads // self.group_size
 
     def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        return [self._attend(inputs, lambda x: x, tf.matmul)]
+        return [self.attend(*self.by_head(inputs), *inputs[3:])]
 
     def emulate(self, weights: Weights | None, scale: Array, *inputs: tf.Tensor) -> tf.Tensor:
-        return self._attend(inputs, lambda x: tf.multiply(*_coded(x, _TOKEN_CODES)), _mix_codes)
+        query, key, value = self.by_head(inputs)
+        query, key = (tf.multiply(*_coded(x, _TOKEN_CODES)) for x in (query, key))
+        bias, gate = [*inputs[3:], None, None][:2]
+        return self.attend(query, key, value, bias, gate, _mix_codes)
 
-    def _attend(
+    def attend(
         self,
-        inputs: Sequence[tf.Tensor],
-        rounded: Callable[[tf.Tensor], tf.Tensor],
-        mix: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+        query: tf.Tensor,
+        key: tf.Tensor,
+        value: tf.Tensor,
+        bias: tf.Tensor | None = None,
+        gate: tf.Tensor | None = None,
+        mix: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = tf.matmul,
     ) -> tf.Tensor:
-        sizes = (self.key_size, self.key_size, self.value_size)
-        query, key, value = map(self._by_head, inputs, self.starts, sizes)
-        scores = tf.matmul(rounded(query) * self.scale, rounded(key), transpose_b=True)
-        if len(inputs) > 4:
-            scores = tf.where(inputs[4] == 0, 0.0, scores)
-        if len(inputs) > 3:
+        """The three are `[batch, head, token, channel]`."""
+        if self.group_size > 1:
+            key, value = (tf.repeat(x, self.group_size, 1) for x in (key, value))
+        scores = tf.matmul(query * self.scale, key, transpose_b=True)
+        if gate is not None:
+            scores = tf.where(gate == 0, 0.0, scores)
+        if bias is not None:
             # A query with no key but masked ones gets no weights.
-            alive = tf.reduce_any(inputs[3] != -np.inf, -1, keepdims=True)
-            scores = scores + tf.where(alive, inputs[3], 0.0)
+            alive = tf.reduce_any(bias != -np.inf, -1, keepdims=True)
+            scores = scores + tf.where(alive, bias, 0.0)
         result = mix(tf.nn.softmax(scores), value)
-        if len(inputs) > 3:
+        if bias is not None:
             result = tf.where(alive, result, 0.0)
         result = tf.transpose(result, (0, 2, 1, 3))
         batch, queries, _, _ = tf.unstack(tf.shape(result))
         return tf.reshape(result, (batch, queries, self.heads * self.value_size))
 
-    def _by_head(self, x: tf.Tensor, start: int, size: int) -> tf.Tensor:
-        batch, tokens, _ = tf.unstack(tf.shape(x))
-        part = x[..., start : start + self.heads * size]
-        return tf.transpose(tf.reshape(part, (batch, tokens, self.heads, size)), (0, 2, 1, 3))
+    def by_head(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        def split(x: tf.Tensor, start: int, heads: int, size: int) -> tf.Tensor:
+            batch, tokens, _ = tf.unstack(tf.shape(x))
+            part = x[..., start : start + heads * size]
+            return tf.transpose(tf.reshape(part, (batch, tokens, heads, size)), (0, 2, 1, 3))
+
+        heads = (self.heads, self.key_heads, self.key_heads)
+        sizes = (self.key_size, self.key_size, self.value_size)
+        return list(map(split, inputs, self.starts, heads, sizes))
 
     def output_sizes(self, sizes: Sizes) -> Found:
         dims = list(map(sizes.of, self.inputs))
@@ -93,30 +112,24 @@ class Attention(OnFloats):
     def lower_float(self, lowering: Lowering) -> Node:
         return self._lowered(lowering, quantized=False)
 
-    def _lowered(self, lowering: Lowering, quantized: bool) -> Node:
-        def function(
-            query: tf.Tensor,
-            key: tf.Tensor,
-            value: tf.Tensor,
-            bias: tf.Tensor | None = None,
-            gate: tf.Tensor | None = None,
-        ) -> tf.Tensor:
-            attention = Ops.create().int8.attention(
-                query,
-                key,
-                value,
-                heads=self.heads,
-                key_size=self.key_size,
-                value_size=self.value_size,
-                scale=self.scale,
-                bias=bias,
-                starts=self.starts,
-                gate=gate,
-                quantized=quantized,
-            )
-            return attention.output
+    def cached(self, cache: Tensor, length: Tensor, slot: int) -> Node:
+        """Its float32 op for a few tokens that follow `length` others, which are in `cache`."""
+        return self._op("CachedAttention", {"cache": cache, "length": length}, slot=slot)
 
-        return self.call(function, list(map(lowering.real, self.inputs)), self.output)
+    def _lowered(self, lowering: Lowering, quantized: bool) -> Node:
+        for tensor in self.inputs:
+            lowering.real(tensor)
+        return self._op("Attention", {}, quantized=quantized)
+
+    def _op(self, op: str, more: dict[str, Tensor], **attrs: Any) -> Node:
+        named = dict(zip(("query", "key", "value"), self.inputs, strict=False)) | more
+        attrs |= {name: getattr(self, name) for name in _ATTRS} | {"gated": len(self.inputs) > 4}
+
+        def function(*values: tf.Tensor) -> tf.Tensor:
+            tensors = dict(zip(named, values, strict=False))
+            return build(Ops.create().scope, op, **tensors, bias=values[len(named) :], **attrs)
+
+        return self.call(function, [*named.values(), *self.inputs[3:]], self.output)
 
 
 def _coded(x: tf.Tensor, scheme: Scheme) -> tuple[tf.Tensor, tf.Tensor]:
@@ -149,4 +162,28 @@ def _portable(
     return Attention(**LOOSE, **attrs).compute(*tokens, *with_an_axis)[0]
 
 
-FORMS: dict[str, Form] = {"OctetAttention": _portable}
+def _portable_cached(
+    query: tf.Tensor,
+    key: tf.Tensor,
+    value: tf.Tensor,
+    cache: tf.Tensor,
+    length: tf.Tensor,
+    bias: Sequence[tf.Tensor],
+    gated: bool,
+    slot: int,
+    **attrs: Any,
+) -> tf.Tensor:
+    node = Attention(**LOOSE, **attrs)
+    query, key, value = node.by_head([with_rank(x, 3) for x in (query, key, value)])
+    pasts = tf.split(with_rank(cache, 4)[:, slot : slot + 2 * node.key_heads, :length], 2, 1)
+
+    def after(past: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+        zeros = tf.zeros([tf.maximum(tf.shape(past)[0], tf.shape(new)[0]), 1, 1, 1])
+        return tf.concat([past + zeros, new + zeros], 2)
+
+    key, value = map(after, pasts, (key, value))
+    terms = [(b + tf.zeros([1]))[..., : tf.shape(key)[2]] for b in bias]
+    return node.attend(query, key, value, *terms)
+
+
+FORMS: dict[str, Form] = {"OctetAttention": _portable, "OctetCachedAttention": _portable_cached}

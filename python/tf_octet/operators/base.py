@@ -45,6 +45,9 @@ class Lowering(Protocol):
 
     plan: Plan
 
+    def producer(self, tensor: Tensor) -> Node | None:
+        """In the float graph."""
+
     def real(self, tensor: Tensor) -> Tensor:
         """`tensor`, dequantized first if it exists only as codes."""
 
@@ -82,6 +85,9 @@ class Operator(Node):
 
     Attributes:
         codings: The schemes that its int8 form accepts, the usual ones first.
+        narrow_coding: Its schemes with 4-bit weights, if it can have those.
+        by_row: Whether each row of its output follows from the same row of its inputs, which
+            broadcast. A row is the last axis.
         writes_codes: Whether that form can write codes.
         writes_floats: Whether it can write float32, with no rounding of its result.
         per_tensor: Whether each of its tensors must have one scale for all channels.
@@ -89,6 +95,8 @@ class Operator(Node):
     """
 
     codings: ClassVar[tuple[Coding, ...]] = (Coding(),)
+    narrow_coding: ClassVar[Coding | None] = None
+    by_row: ClassVar[bool] = False
     writes_codes: ClassVar[bool] = True
     writes_floats: ClassVar[bool] = False
     per_tensor: ClassVar[bool] = False

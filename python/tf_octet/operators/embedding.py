@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_octet.ir import blocks
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Node, Tensor, constant
 from tf_octet.ir.plan import Weights
-from tf_octet.ir.scheme import TABLE_CODES, Coding, Scheme
+from tf_octet.ir.scheme import BLOCK_CODES, TABLE_CODES, Coding, Scheme
 from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
 from tf_octet.operators.base import Lowering, OnFloats, Rule
@@ -26,6 +27,7 @@ class Embedding(OnFloats):
     """Picks rows of a constant table. Its inputs are the table and the indexes."""
 
     codings = (Coding(None, TABLE_CODES),)
+    narrow_coding = Coding(None, BLOCK_CODES)
 
     @property
     def table(self) -> Array:
@@ -38,8 +40,12 @@ class Embedding(OnFloats):
         return (*sizes.of(self.inputs[1]), None)
 
     def nearest(self, scheme: Scheme, input_scale: Array) -> Weights:
-        scale = scheme.scales(self.table).astype(np.float32)
-        return Weights(scheme.round(self.table / scale), scale, np.zeros((), np.float32))
+        whole = TABLE_CODES if scheme.in_blocks else scheme
+        scale, bias = whole.scales(self.table).astype(np.float32), np.zeros((), np.float32)
+        if not scheme.in_blocks:
+            return Weights(scheme.round(self.table / scale), scale, bias)
+        codes, levels = blocks.fit((self.table / scale).T)
+        return Weights(codes.T, scale, bias, levels=levels)
 
     def emulate(self, weights: Weights | None, scale: Array, *inputs: tf.Tensor) -> tf.Tensor:
         assert weights is not None
@@ -51,19 +57,21 @@ class Embedding(OnFloats):
         return 0
 
     def lower(self, lowering: Lowering) -> Node:
+        weights, depth, rank = lowering.plan.weights[self], self.table.shape[1], self.output.rank
+        by_column = weights.column_scale is not None and not weights.levels
+
         def function(codes: tf.Tensor, scales: tf.Tensor, indexes: tf.Tensor) -> tf.Tensor:
-            return tf.cast(tf.gather(codes, indexes), tf.float32) * tf.gather(scales, indexes)
+            rows = tf.gather(codes, indexes, axis=int(by_column))
+            if by_column:
+                rows = tf.transpose(rows, np.roll(range(rank or 0), -1))
+            rows = blocks.unpack(rows, depth) if weights.levels else tf.cast(rows, tf.float32)
+            rows *= tf.gather(scales, indexes)
+            return rows if weights.column_scale is None else rows * weights.column_scale
 
-        def from_columns(codes: tf.Tensor, scales: tf.Tensor, indexes: tf.Tensor) -> tf.Tensor:
-            columns = tf.gather(codes, indexes, axis=1)
-            rows = tf.transpose(columns, np.roll(range(self.output.rank or 0), -1))
-            return tf.cast(rows, tf.float32) * tf.gather(scales, indexes) * weights.column_scale
-
-        weights = lowering.plan.weights[self]
-        shared = weights.column_scale is not None
-        codes = constant(weights.codes.T if shared else weights.codes, tf.int8, self.name)
-        inputs = [codes, constant(weights.scale, tf.float32), self.inputs[1]]
-        return self.call(from_columns if shared else function, inputs, self.output)
+        codes = weights.codes.T if by_column else weights.codes
+        stored = blocks.pack(codes.T, weights.levels) if weights.levels else codes
+        inputs = [constant(stored, tf.int8, self.name), constant(weights.scale, tf.float32)]
+        return self.call(function, [*inputs, self.inputs[1]], self.output)
 
 
 def _recognize(node: Stock, editor: Editor) -> Tensor | None:

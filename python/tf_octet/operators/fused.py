@@ -53,6 +53,12 @@ class Fused(Operator):
         return self.inputs[:-1] if self.has_residual else self.inputs
 
     @property
+    def is_bare(self) -> bool:
+        """Whether the epilogue does nothing."""
+        changes = self.has_residual or self.bias.any() or (self.scale != 1).any()
+        return not changes and self.activation == LINEAR
+
+    @property
     def grid(self) -> Grid | None:
         return self.activation.grid
 

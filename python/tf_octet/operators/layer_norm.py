@@ -22,6 +22,8 @@ from tf_octet.ops import Ops
 class LayerNorm(Operator):
     """Normalizes the last axis. Without `center` the mean stays, as in RMS normalization."""
 
+    by_row = True
+
     scale: Array = dataclasses.field(repr=False)
     bias: Array = dataclasses.field(repr=False)
     epsilon: float

@@ -27,6 +27,7 @@ class Lookup(Operator):
         inverts: It takes an inverse root.
     """
 
+    by_row = True
     per_tensor = True
 
     function: Callable[[tf.Tensor], tf.Tensor]

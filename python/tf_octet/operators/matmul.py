@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_octet.ir import blocks
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Tensor
-from tf_octet.ir.scheme import ROW_CODES, WEIGHT_CODES, Coding
+from tf_octet.ir.scheme import BLOCK_CODES, ROW_CODES, WEIGHT_CODES, Coding
 from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
 from tf_octet.operators.base import Form, Lowering, Rule, vector
@@ -26,6 +27,8 @@ class MatMul(Weighted):
     """`[..., k]` times weights `[k, n]`. `joined` names its layers, if it has several."""
 
     codings = (Coding(weights=WEIGHT_CODES), Coding(ROW_CODES, WEIGHT_CODES))
+    narrow_coding = Coding(ROW_CODES, BLOCK_CODES)
+    by_row = True
 
     joined: tuple[str, ...] = ()
 
@@ -44,8 +47,11 @@ class MatMul(Weighted):
         return (*sizes.of(self.inputs[0])[:-1], None)
 
     def model_op(self, ops: Any, *operands: tf.Tensor, **arguments: Any) -> Any:
-        op = ops.matmul if operands[0].dtype == tf.uint8 else ops.dynamic_matmul
-        return op(*operands, **arguments)
+        x, weights = operands
+        if x.dtype == tf.uint8:
+            return ops.matmul(x, weights, **arguments)
+        bits = BLOCK_CODES.bits if weights.shape.rank == 3 else WEIGHT_CODES.bits
+        return self.by_name("DynamicMatMul", x=x, weights=weights, weight_bits=bits, **arguments)
 
     def lower_input(self, lowering: Lowering) -> tuple[Tensor, dict[str, Any]]:
         if not lowering.plan.placement.int8[self].is_dynamic:
@@ -86,8 +92,15 @@ def rounded_rows(y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _portable_dynamic(
-    x: tf.Tensor, weights: tf.Tensor, input_scale: tf.Tensor, input_bias: tf.Tensor, **rest: Any
+    x: tf.Tensor,
+    weights: tf.Tensor,
+    input_scale: tf.Tensor,
+    input_bias: tf.Tensor,
+    weight_bits: int,
+    **rest: Any,
 ) -> tf.Tensor:
+    if weight_bits == BLOCK_CODES.bits:
+        weights = tf.transpose(blocks.unpack(weights, tf.shape(x)[-1]))
     codes, scale = rounded_rows(x * input_scale + input_bias)
     t = _product(codes, weights) * scale
     return portable_epilogue(t if rest["out_type"] == tf.float32 else refusing_nan(t), **rest)

@@ -8,17 +8,22 @@ from typing import Any
 import tensorflow as tf
 
 from tf_octet.ir.editor import Editor
-from tf_octet.ir.graph import Array, Tensor
+from tf_octet.ir.graph import Array, Node, Tensor
 from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.ir.stock import Stock
 from tf_octet.operators.base import Form, Lowering, Rule
 from tf_octet.operators.cast import centred
 from tf_octet.operators.fused import Fused, portable_epilogue, varying_operands
+from tf_octet.operators.matmul import MatMul
+from tf_octet.ops import Ops
+from tf_octet.ops.operand import build
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Mul(Fused):
     """The broadcast product of two tensors. The second is the smaller one, such as a gate."""
+
+    by_row = True
 
     def core(self, *operands: tf.Tensor) -> tf.Tensor:
         return operands[0] * operands[1]
@@ -43,6 +48,19 @@ class Mul(Fused):
         arguments["y_zero_point"] = encoding.zero_point
         return [*inputs, y], arguments, scale * encoding.scale, bias
 
+    def lower_float(self, lowering: Lowering) -> Node:
+        """In a gated feed-forward layer it is an op of ours, so that the chain goes on."""
+        layers = [lowering.producer(tensor) for tensor in self.inputs]
+        int8 = [n for n in layers if isinstance(n, MatMul) and n in lowering.plan.placement.int8]
+        alike = len(int8) == 2 and len({(n.inputs[0], n.out_channels) for n in int8}) == 1
+        if not alike or not self.is_bare:
+            return super().lower_float(lowering)
+
+        def function(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+            return build(Ops.create().scope, "FloatMul", x=x, y=y)
+
+        return self.call(function, list(map(lowering.real, self.inputs)), self.output)
+
 
 def _recognize(node: Stock, editor: Editor) -> Tensor | None:
     inputs = varying_operands(node)
@@ -57,4 +75,4 @@ def _portable(
 
 
 RULES: dict[str, Rule] = {"Mul": _recognize}
-FORMS: dict[str, Form] = {"OctetMul": _portable}
+FORMS: dict[str, Form] = {"OctetMul": _portable, "OctetFloatMul": tf.multiply}

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
+from tf_octet.ir import blocks
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Node, Tensor, constant
 from tf_octet.ir.plan import Weights
@@ -68,12 +69,16 @@ class Weighted(Fused):
     def unrounded_codes(self, scheme: Scheme, input_scale: Array) -> tuple[Array, Array]:
         """Folds the input's scales in. Returns the weights over their scales, and those."""
         folded = self.matrix(self.times_inputs(input_scale))
-        scale = scheme.scales_on_grid(folded)[0].astype(np.float32)
+        scale = WEIGHT_CODES.scales(folded) if scheme.in_blocks else scheme.scales_on_grid(folded)
+        scale = scale[0].astype(np.float32)
         return (folded / scale).reshape(self.weights.shape), scale
 
     def nearest(self, scheme: Scheme, input_scale: Array) -> Weights:
         exact, scale = self.unrounded_codes(scheme, input_scale)
-        return Weights(scheme.round(exact), scale, self.bias)
+        if not scheme.in_blocks:
+            return Weights(scheme.round(exact), scale, self.bias)
+        codes, levels = blocks.fit(exact)
+        return Weights(codes, scale, self.bias, levels=levels)
 
     def emulate(self, weights: Weights | None, scale: Array, *inputs: tf.Tensor) -> tf.Tensor:
         assert weights is not None  # They hold `scale`.
@@ -108,12 +113,8 @@ class Weighted(Fused):
         self, lowering: Lowering
     ) -> tuple[list[Tensor], dict[str, Any], Array, Array]:
         (x, arguments), weights = self.lower_input(lowering), lowering.plan.weights[self]
-        return (
-            [x, constant(weights.codes, tf.int8, self.name)],
-            arguments,
-            weights.scale,
-            weights.bias,
-        )
+        stored = blocks.pack(weights.codes, weights.levels) if weights.levels else weights.codes
+        return [x, constant(stored, tf.int8, self.name)], arguments, weights.scale, weights.bias
 
     def lower_float(self, lowering: Lowering) -> Node:
         """The weights are an input, so that they get stored."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -14,14 +14,16 @@ from tf_octet.calibrate import ranges, samples
 from tf_octet.calibrate.statistics import collect
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.plan import NO_SMOOTHING, Encoding, Placement, Plan, Smoothing, Tie, Weights
-from tf_octet.ir.scheme import ACTIVATION_CODES, Coding
+from tf_octet.ir.scheme import ACTIVATION_CODES, BLOCK_CODES, WEIGHT_CODES, Coding, Scheme
 from tf_octet.operators import Fused, Operator, Weighted
+from tf_octet.operators.embedding import Embedding
 from tf_octet.plan import learnt, tied
 from tf_octet.plan.compensate import compensate
 from tf_octet.plan.correct_bias import correct_bias
 from tf_octet.plan.float_shortcuts import float_shortcuts
-from tf_octet.plan.place import place
-from tf_octet.plan.smooth import Choice, in_common, smooth
+from tf_octet.plan.narrow import narrow_codings, table_loss
+from tf_octet.plan.place import place, without_weights
+from tf_octet.plan.smooth import in_common, smooth
 
 # Per-row scales make the layer before write floats. All the layers that keep fixed scales to save
 # that may together add this part to the error.
@@ -36,6 +38,8 @@ class Effort:
     Attributes:
         calibrated_samples: About how many samples give ranges and moments. None is all.
         probed_samples: About how many get a backward pass, for the plan and again for the report.
+        language: The graph gives a language model's logits. Its products all get per-row scales,
+            and all else stays float, so that decoding can run the same ops token by token.
     """
 
     ranges_by_error: bool = True
@@ -46,6 +50,7 @@ class Effort:
     row_scales: bool = True
     calibrated_samples: int | None = None
     probed_samples: int = 16
+    language: bool = False
 
 
 FULL = Effort()
@@ -64,23 +69,27 @@ class Planner:
     ) -> None:
         self.graph = graph
         self.effort = effort
+        self._floats = without_weights(graph) if effort.language else {}
+        self.candidates = place(graph, self._floats).int8
         with _one_blas_thread():
             self.statistics = collect(
                 graph,
-                place(graph).int8,
+                self.candidates,
                 batches,
                 calibrated_samples=effort.calibrated_samples,
                 probed_samples=effort.probed_samples,
                 covariance=effort.compensate,
+                logits=effort.language,
                 progress=progress,
             )
         self._ranges: dict[Hashable, ranges.Range] = {}
         self._weights: dict[Hashable, Weights] = {}
-        groups = tied.repeated(graph)
-        self._repeated = {node for group in groups for node in group}
+        self._groups = tied.repeated(graph)
+        self._repeated = {node for group in self._groups for node in group}
+        by_row = graph.flat().nodes if effort.language else self._repeated
         self._rangeless: dict[Node, Coding] = {
             node: coding
-            for node in (*self.statistics.unreached, *self._repeated)
+            for node in (*self.statistics.unreached, *by_row)
             if isinstance(node, Operator) and (coding := node.rangeless_coding)
         }
         self._unfit = self._unfit_nodes()
@@ -92,17 +101,26 @@ class Planner:
             if isinstance(node, Fused) and 0 <= node.activation.low < node.activation.high
             if not node.grid
         }
+        self._smooth = functools.cache(functools.partial(smooth, statistics=self.statistics))
+        self._smoothing = functools.cache(self._shared_smoothing)
+        self._narrow: dict[Node, Coding] = {}
         with _one_blas_thread():
-            self._smoothed = {n: smooth(n, self.statistics) for n in self.statistics.row_examples}
             self._dynamic = self._choose_row_scales()
-            self._smoothings: dict[Node, Smoothing] = {
-                node: choice.smoothing for node, choice in self._smoothed.items()
-            }
-            for group in groups:
-                seen: dict[Weighted, Choice] = {
-                    n: self._smoothed[n] for n in group if n in self._smoothed
-                }
-                self._smoothings |= dict.fromkeys(group, in_common(seen, self.statistics))
+
+    def narrow(self, int8: Container[Node]) -> dict[Node, Coding]:
+        """Gives 4-bit weights to most of these nodes in later plans, and returns their codings."""
+
+        def loss(node: Operator) -> float:
+            if isinstance(node, Embedding):
+                return table_loss(node, self.statistics.sensitivity[node.output])
+            if node not in self.statistics.row_examples:
+                return 0.0
+            few, many = (self._smooth(node, scheme=s).error for s in (BLOCK_CODES, WEIGHT_CODES))
+            return few - many
+
+        with _one_blas_thread():
+            self._narrow = narrow_codings(self.graph, int8, loss)
+        return self._narrow
 
     def plan(
         self,
@@ -113,15 +131,28 @@ class Planner:
         with _one_blas_thread():
             floats = {**self._unfit, **(keep_float or {})}
             chosen = self._dynamic if self.effort.row_scales else {}
-            return self._plan(
-                place(self.graph, floats, {**chosen, **self._rangeless, **(codings or {})})
-            )
+            codings = {**chosen, **self._rangeless, **self._narrow, **(codings or {})}
+            return self._plan(place(self.graph, floats, codings))
+
+    def _shared_smoothing(self, node: Node, scheme: Scheme) -> Smoothing:
+        """Products with the same weights must have the same."""
+        group: Sequence[Node] = next((each for each in self._groups if node in each), [node])
+        if node is not group[0]:
+            return self._smoothing(group[0], scheme)
+        seen = {
+            n: self._smooth(n, scheme=scheme) for n in self.statistics.row_examples if n in group
+        }
+        if len(group) > 1:
+            return in_common(seen, self.statistics, scheme)
+        return next((choice.smoothing for choice in seen.values()), NO_SMOOTHING)
 
     def _choose_row_scales(self) -> dict[Node, Coding]:
         """The products that do better with a scale for each row than with fixed scales."""
         fixed = place(self.graph, self._unfit, self._rangeless)
         choices = {
-            n: c for n, c in self._smoothed.items() if n in fixed.int8 and n not in self._rangeless
+            node: self._smooth(node, scheme=WEIGHT_CODES)
+            for node in self.statistics.row_examples
+            if node in fixed.int8 and node not in self._rangeless
         }
         if not choices:
             return {}
@@ -155,7 +186,7 @@ class Planner:
             if tie not in wide:
                 encodings |= tie.encodings(self._within_clamps(tie, found), found.zero_point)
         smoothings: dict[Node, Smoothing] = {
-            node: self._smoothings.get(node, NO_SMOOTHING)
+            node: self._smoothing(node, coding.weights)
             for node, coding in placement.int8.items()
             if coding.is_dynamic
         }
@@ -176,7 +207,9 @@ class Planner:
             if not endless.isdisjoint(node.inputs + node.outputs)
         }
         unreached = [node for node in self.statistics.unreached if node not in self._rangeless]
-        return dict.fromkeys(unreached, _UNREACHED) | self.statistics.too_small | unfit
+        return (
+            dict.fromkeys(unreached, _UNREACHED) | self.statistics.too_small | unfit | self._floats
+        )
 
     def _range(self, tie: Tie, summed: bool) -> ranges.Range:
         if fixed := learnt.range_of(tie, self._grids):

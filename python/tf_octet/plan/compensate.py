@@ -11,6 +11,7 @@ import dataclasses
 import numpy as np
 
 from tf_octet.calibrate.moments import LayerInputs
+from tf_octet.ir.blocks import snap
 from tf_octet.ir.graph import Array
 from tf_octet.ir.plan import Weights
 from tf_octet.ir.scheme import Scheme
@@ -38,20 +39,28 @@ def compensate(
         return weights
     exact = blocks.of_weights(node.unrounded_codes(scheme, input_scale)[0])
     checked = checked.astype(np.float32)
+    levels = []
+    if weights.levels:
+        multipliers, offsets = map(blocks.of_weights, weights.levels.spread(len(node.weights)))
+        levels = [np.maximum(multipliers, 1), offsets]  # The rows that fill up a block have none.
 
     def error(codes: Array) -> float:
         difference = codes - exact
         return float(np.vdot(checked @ difference, difference))
 
-    errors = {damping: error(_round(exact, scheme, fitted, damping)) for damping in _DAMPINGS}
+    errors = {
+        damping: error(_round(exact, scheme, levels, fitted, damping)) for damping in _DAMPINGS
+    }
     best = min(errors, key=errors.__getitem__)
-    if not errors[best] < error(np.rint(exact)):
+    if not errors[best] < error(blocks.of_weights(weights.codes) if levels else np.rint(exact)):
         return weights
-    codes = blocks.to_weights(_round(exact, scheme, everything, best))
+    codes = blocks.to_weights(_round(exact, scheme, levels, everything, best))
     return dataclasses.replace(weights, codes=codes.astype(np.int8))
 
 
-def _round(exact: Array, scheme: Scheme, scatter: Array, damping: float) -> Array:
+def _round(
+    exact: Array, scheme: Scheme, levels: list[Array], scatter: Array, damping: float
+) -> Array:
     """Rounds all blocks side by side. Rows of high variance go first, so others can mend them."""
     variance = np.einsum("...ii->...i", scatter)
     order = np.argsort(-variance, axis=-1, kind="stable")[..., None]
@@ -60,7 +69,7 @@ def _round(exact: Array, scheme: Scheme, scatter: Array, damping: float) -> Arra
     group, block = np.ogrid[: len(exact), : exact.shape[1]]
     rows = (group[..., None], block[..., None], order[..., 0])
     codes = np.empty_like(exact)
-    codes[rows] = _round_in_order(exact[rows], scheme, carry)
+    codes[rows] = _round_in_order(exact[rows], scheme, [each[rows] for each in levels], carry)
     return codes
 
 
@@ -76,7 +85,7 @@ def _carry(scatter: Array, damping: float) -> Array:
     return np.ascontiguousarray(unit.swapaxes(-1, -2), np.float32)
 
 
-def _round_in_order(exact: Array, scheme: Scheme, carry: Array) -> Array:
+def _round_in_order(exact: Array, scheme: Scheme, levels: list[Array], carry: Array) -> Array:
     codes, errors = np.empty_like(exact), np.empty_like(exact)
     size = exact.shape[-2]
     for start in range(0, size, _PANEL):
@@ -85,6 +94,9 @@ def _round_in_order(exact: Array, scheme: Scheme, carry: Array) -> Array:
         for row in range(start, min(start + _PANEL, size)):
             recent = carry[..., row, None, start:row] @ errors[..., start:row, :]
             target = targets[..., row - start, :] + recent[..., 0, :]
-            codes[..., row, :] = np.rint(target).clip(scheme.lowest, scheme.largest)
+            if levels:
+                codes[..., row, :] = snap(target, *(each[..., row, :] for each in levels))
+            else:
+                codes[..., row, :] = np.rint(target).clip(scheme.lowest, scheme.largest)
             errors[..., row, :] = exact[..., row, :] - codes[..., row, :]
     return codes

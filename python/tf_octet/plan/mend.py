@@ -20,7 +20,7 @@ from tf_octet.plan.choose import Planner
 GOOD_DB = 30.0
 # Only under this is most of the work worth giving up.
 _POOR_DB = 25.0
-_USELESS_DB = 20.0
+USELESS_DB = 20.0
 _LEAST_GAIN_DB = 10.0
 _EXPLAINED = 1 - 10 ** (-_LEAST_GAIN_DB / 10)
 _HANDFUL = 6
@@ -77,7 +77,7 @@ def _culprits(
         if not more or _count(suspects, work) > _HANDFUL:
             break
         # In a shallow net, a handful may be most of the nodes, and the error spread over them all.
-        if before >= _USELESS_DB and len(suspects) > max(rounding / 2, 4):
+        if before >= USELESS_DB and len(suspects) > max(rounding / 2, 4):
             break
         # Rounding also flips a threshold now and then, for which no layer is to blame.
         collapsed = max(before, predicted_db) < _POOR_DB

@@ -44,6 +44,12 @@ def place(
     return Placement(int8, state.reasons, _ties(state), unrounded)
 
 
+def without_weights(graph: Graph) -> dict[Node, str]:
+    """What stays float in a language model."""
+    nodes = (n for n in graph.flat().nodes if isinstance(n, Operator) and not n.has_weights)
+    return {node: _obstacle(node) or "tokens differ too much for fixed scales" for node in nodes}
+
+
 def _obstacle(node: Node) -> str | None:
     if node.float_reason:
         return node.float_reason

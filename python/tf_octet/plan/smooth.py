@@ -15,6 +15,7 @@ import numpy as np
 from tf_octet.calibrate.statistics import Statistics
 from tf_octet.ir.graph import Array
 from tf_octet.ir.plan import NO_SMOOTHING, Smoothing
+from tf_octet.ir.scheme import Scheme
 from tf_octet.operators import Weighted
 
 _FIRST_STRENGTH = 0.5
@@ -31,7 +32,7 @@ class Choice(NamedTuple):
     smoothing: Smoothing
 
 
-def smooth(node: Weighted, statistics: Statistics) -> Choice:
+def smooth(node: Weighted, statistics: Statistics, scheme: Scheme) -> Choice:
     """Tries shifts and measures of a peak at one strength, then other strengths with the best."""
     examples = statistics.row_examples[node]
     reach = statistics.peaks[node.inputs[0]].reach
@@ -42,7 +43,7 @@ def smooth(node: Weighted, statistics: Statistics) -> Choice:
     def choice(shift: Array, peak: Array, strength: float) -> Choice:
         scale = peak**strength / weight ** (1 - strength)
         smoothing = Smoothing((scale / np.median(scale)).astype(np.float32), shift)
-        return Choice(examples.error(*smoothing), smoothing)
+        return Choice(examples.error(*smoothing, scheme), smoothing)
 
     shifts = (NO_SMOOTHING.shift, statistics.layer_inputs[node].mean())
     forms = [
@@ -52,15 +53,20 @@ def smooth(node: Weighted, statistics: Statistics) -> Choice:
     first = [choice(*form, _FIRST_STRENGTH) for form in forms]
     best = forms[int(np.argmin([each.error for each in first]))]
     others = [choice(*best, strength) for strength in _OTHER_STRENGTHS]
-    plain = Choice(examples.error(*NO_SMOOTHING), NO_SMOOTHING)
+    plain = Choice(examples.error(*NO_SMOOTHING, scheme), NO_SMOOTHING)
     return min([plain, *first, *others], key=lambda each: each.error)
 
 
-def in_common(choices: Mapping[Weighted, Choice], statistics: Statistics) -> Smoothing:
+def in_common(
+    choices: Mapping[Weighted, Choice], statistics: Statistics, scheme: Scheme
+) -> Smoothing:
     """One smoothing for layers that share their weights: the best for all of a few of theirs."""
     own = [choice.smoothing for choice in choices.values()]
     candidates = [NO_SMOOTHING, *own[:: -(-len(own) // _SHARED_CANDIDATES) or 1]]
-    return min(candidates, key=lambda s: sum(statistics.row_examples[n].error(*s) for n in choices))
+    examples = [statistics.row_examples[node] for node in choices]
+    return min(
+        candidates, key=lambda s: sum(each.error(s.scale, s.shift, scheme) for each in examples)
+    )
 
 
 def _distance(reach: Array, shift: Array) -> Array:

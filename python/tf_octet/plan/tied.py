@@ -62,5 +62,6 @@ def share(plan: Plan, heads: dict[Node, tuple[MatMul, float]]) -> Plan:
             folded = (plan.smoothings[head] if dynamic else plan.encodings[head.inputs[0]]).scale
             columns = np.asarray(1 / (folded * factor), np.float32)
             own = weights[head]
-            weights[table] = Weights(own.codes.T, own.scale[:, None], weights[table].bias, columns)
+            bias = np.zeros((), np.float32)
+            weights[table] = Weights(own.codes.T, own.scale[:, None], bias, columns, own.levels)
     return dataclasses.replace(plan, weights=weights)

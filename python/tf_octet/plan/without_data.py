@@ -7,13 +7,17 @@ from tf_octet.ir.plan import NO_SMOOTHING, Encoding, Placement, Plan, Weights
 from tf_octet.ir.scheme import Coding
 from tf_octet.operators import Operator
 from tf_octet.plan import learnt, tied
+from tf_octet.plan.narrow import narrow_codings
 from tf_octet.plan.place import place
 
 _REASON = "it needs calibration data for its ranges"
 
 
-def plan_without_data(graph: Graph) -> Plan:
-    placement, encodings = _place(graph)
+def plan_without_data(graph: Graph, narrow: bool = False) -> Plan:
+    """With `narrow`, weights have 4 bits where they can."""
+    placement, encodings = _place(graph, {})
+    if narrow:
+        placement, encodings = _place(graph, narrow_codings(graph, placement.int8))
     weights: dict[Node, Weights] = {}
     for node, coding in placement.int8.items():
         if isinstance(node, Operator) and coding.weights:
@@ -24,7 +28,7 @@ def plan_without_data(graph: Graph) -> Plan:
     return tied.share(plan, tied.heads_of(graph))
 
 
-def _place(graph: Graph) -> tuple[Placement, dict[Tensor, Encoding]]:
+def _place(graph: Graph, wanted: dict[Node, Coding]) -> tuple[Placement, dict[Tensor, Encoding]]:
     """A node that lacks a range takes a coding that needs none, or else stays float."""
     grids = learnt.grids_of(graph, implied=True)
     floats: dict[Node, str] = {
@@ -32,7 +36,7 @@ def _place(graph: Graph) -> tuple[Placement, dict[Tensor, Encoding]]:
         for node in graph.flat().nodes
         if isinstance(node, Operator) and (reason := node.too_small(None))
     }
-    codings: dict[Node, Coding] = {}
+    codings = dict(wanted)
     while True:
         placement = place(graph, floats, codings)
         encodings: dict[Tensor, Encoding] = {}

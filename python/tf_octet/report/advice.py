@@ -21,7 +21,8 @@ from tf_octet.report.rows import Contents, Row
 _FLOAT_PRICE = 4
 _LARGEST_STATED_GAIN_DB = 20
 _MOST_KINDS = 8
-_USELESS_DB = 20
+# 4-bit weights are 15 to 25 dB from float even when all is well.
+_USELESS_NARROW_DB = 10
 ESTIMATED = (
     "A loop or a branch turns its results into integers, so the SQNR is a first-order estimate for "
     "the floats before them. To bound the change of the outputs, pass a metric."
@@ -31,6 +32,10 @@ WITHOUT_DATA = (
     "error was measured, and free dimensions count as 1. About 100 real samples would move "
     "outliers into the weights, round the weights better, put convolutions in int8, and measure "
     "the error."
+)
+SELF_SAMPLED = (
+    "There was no calibration data, so the model was calibrated and measured on text that it "
+    "sampled itself."
 )
 FROM_TRAINING = (
     "There was no calibration data, so the scales are those of quantization-aware training, no "
@@ -50,7 +55,8 @@ def on_result(report: Contents, on_data: Sequence[str]) -> str | None:
             "No layer could stay in int8 without ruining the outputs, so the result is no faster "
             "than the float model. Check that the data is prepared as in production."
         )
-    if report.sqnr is None or report.sqnr >= _USELESS_DB:
+    narrow = any(row.weight_bits < Row.weight_bits for row in report.rows)
+    if report.sqnr is None or report.sqnr >= (_USELESS_NARROW_DB if narrow else mend.USELESS_DB):
         return None
     lost = report.sqnr <= -LIMIT_DB
     state = (

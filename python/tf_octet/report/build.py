@@ -57,4 +57,5 @@ def _row(survey: Survey, scores: Mapping[Tensor, float], node: Node, share: floa
         high=high,
         histogram=histogram,
         row_scales=coding is not None and coding.is_dynamic,
+        weight_bits=coding.weights.bits if coding and coding.weights else Row.weight_bits,
     )

@@ -29,6 +29,7 @@ class Row:
         histogram: Counts of a sample of those results, in equal bins from `low` to `high`.
         advice: What to try, for the worst layers.
         row_scales: Whether it finds a scale for each row of its input at run time.
+        weight_bits: 8 or 4, if it is an int8 layer with weights.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Row:
     histogram: tuple[int, ...]
     advice: str | None = None
     row_scales: bool = False
+    weight_bits: int = 8
 
 
 @dataclasses.dataclass(frozen=True)

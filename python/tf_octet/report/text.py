@@ -17,10 +17,11 @@ def listed(report: Contents) -> list[Row]:
 
 
 def cells(row: Row) -> list[str]:
+    form = "int8 by row" if row.row_scales else "int8" if row.int8 else "float"
     return [
         row.name,
         row.kind,
-        "int8 by row" if row.row_scales else "int8" if row.int8 else "float",
+        form if row.weight_bits == Row.weight_bits else f"{form}, {row.weight_bits}-bit",
         _decibels(row.own_sqnr),
         _decibels(row.accumulated_sqnr),
         f"{row.error_share:.1%}" if row.own_sqnr is not None else "",

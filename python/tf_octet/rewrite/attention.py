@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_octet.ir.axes import regroup, reorder
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.sizes import Sizes
 from tf_octet.ir.stock import Stock
 from tf_octet.operators import Attention
 from tf_octet.rewrite.attention_pattern import (
@@ -27,10 +28,10 @@ _ONE_HEAD = "!"
 
 
 def fuse_attention(graph: Graph) -> Graph:
-    shared = shared_tensors(graph)
+    shared, sizes = shared_tensors(graph), Sizes(graph)
 
     def rule(node: Stock, editor: Editor) -> Tensor | None:
-        pattern = Finder(editor, shared).find(node)
+        pattern = Finder(editor, shared, sizes).find(node)
         return _build(pattern, node, editor) if pattern else None
 
     return rewrite(graph, Stock, rule)
@@ -40,23 +41,25 @@ def _build(pattern: Pattern, last: Stock, editor: Editor) -> Tensor:
     """Adds the node between moves to its layout and back. `merge_moves` cancels most of those."""
     axes, heads, result = pattern.axes, pattern.heads, pattern.result
 
-    def layout(tokens: str, channels: str) -> str:
-        return axes.batch + tokens + axes.head + channels
+    key_heads, of_queries = heads // pattern.group_size, axes.head + axes.group
 
-    def side_by_side(view: View, labels: str, size: int) -> Tensor:
+    def side_by_side(view: View, labels: str, channels: int) -> Tensor:
         def merge_heads(x: tf.Tensor) -> tf.Tensor:
-            return regroup(reorder(x, view.labels, labels), 2, [heads * size])
+            return regroup(reorder(x, view.labels, axes.batch + labels), 2, [channels])
 
         return editor.trace(last, merge_heads, view.tensor)[0]
 
     def split_heads(y: tf.Tensor) -> tf.Tensor:
-        y = regroup(y, 2, [heads, pattern.value_size]) if axes.head else y
-        return reorder(y, layout(axes.query, axes.channel), result.labels)
+        sizes = [pattern.query.size(axis) or 0 for axis in of_queries]
+        y = regroup(y, 2, [*sizes, pattern.value_size]) if sizes else y
+        return reorder(y, axes.batch + axes.query + of_queries + axes.channel, result.labels)
 
     inputs = [
-        side_by_side(pattern.query, layout(axes.query, SUMMED), pattern.key_size),
-        side_by_side(pattern.key, layout(axes.key, SUMMED), pattern.key_size),
-        side_by_side(pattern.value, layout(axes.key, axes.channel), pattern.value_size),
+        side_by_side(pattern.query, axes.query + of_queries + SUMMED, heads * pattern.key_size),
+        side_by_side(pattern.key, axes.key + axes.head + SUMMED, key_heads * pattern.key_size),
+        side_by_side(
+            pattern.value, axes.key + axes.head + axes.channel, key_heads * pattern.value_size
+        ),
     ]
     if terms := [part for term in pattern.terms for part in _parts(term, editor)]:
         tensors = (term.view.tensor for term in terms)
@@ -68,6 +71,7 @@ def _build(pattern: Pattern, last: Stock, editor: Editor) -> Tensor:
         inputs,
         outputs=[last.output.like(shape=shape)],
         heads=heads,
+        group_size=pattern.group_size,
         key_size=pattern.key_size,
         value_size=pattern.value_size,
         scale=pattern.scale,
@@ -92,7 +96,7 @@ def _parts(term: Term, editor: Editor) -> list[Term]:
 def _bias(terms: list[Term], values: tuple[tf.Tensor, ...], pattern: Pattern) -> list[tf.Tensor]:
     """The terms as one addend that broadcasts to `[batch, heads, queries, keys]`, and its gate."""
     axes = pattern.axes
-    wanted = axes.batch + (axes.head or _ONE_HEAD) + axes.query + axes.key
+    wanted = axes.batch + (axes.head or _ONE_HEAD) + axes.group + axes.query + axes.key
     # In a row that is all masked, the scores with the highest fill share the weight.
     fills = sorted({term.fill for term in terms if isinstance(term, Mask)}, reverse=True)
     bias, gate = None, tf.constant(1.0)
@@ -108,7 +112,18 @@ def _bias(terms: list[Term], values: tuple[tf.Tensor, ...], pattern: Pattern) ->
         else:
             x = x if term.factor == 1 else x * term.factor
             bias = x if bias is None else bias + x
-    return [bias, tf.broadcast_to(gate, tf.shape(bias))] if pattern.gated else [bias]
+    parts = [bias, tf.broadcast_to(gate, tf.shape(bias))] if pattern.gated else [bias]
+    return [_merge_groups(part, pattern) for part in parts] if axes.group else parts
+
+
+def _merge_groups(x: tf.Tensor, pattern: Pattern) -> tf.Tensor:
+    """From `[batch, head, group, query, key]`, where any axis may broadcast."""
+    if x.shape[1:3] == [1, 1]:
+        return tf.squeeze(x, 1)
+    heads, group = (pattern.query.size(axis) for axis in (pattern.axes.head, pattern.axes.group))
+    batch, _, _, queries, keys = tf.unstack(tf.shape(x))
+    whole = tf.broadcast_to(x, (batch, heads, group, queries, keys))
+    return tf.reshape(whole, (batch, pattern.heads, queries, keys))
 
 
 def _aligned(x: tf.Tensor, labels: str, wanted: str) -> tf.Tensor:

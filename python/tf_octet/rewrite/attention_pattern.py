@@ -18,6 +18,7 @@ import tensorflow as tf
 from tf_octet.ir import bounds, products
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ir.sizes import Sizes
 from tf_octet.ir.stock import Stock
 
 SUMMED = "?"
@@ -70,13 +71,17 @@ Term = Addend | Mask
 
 
 class Axes(NamedTuple):
-    """The label of each role. `head` is empty if there is no such axis."""
+    """The label of each role. `head` and `group` are empty if there is no such axis.
+
+    The queries along `group` share their keys and values.
+    """
 
     batch: str
     head: str
     query: str
     key: str
     channel: str
+    group: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +89,7 @@ class Pattern:
     """`softmax(query @ key.T * scale, with the terms applied in order) @ value`, as `result`.
 
     Attributes:
+        heads: Of the queries. Each `group_size` of them share a head of the keys and values.
         gated: Adding a large negative number does not do what its masks do.
     """
 
@@ -93,6 +99,7 @@ class Pattern:
     result: View
     axes: Axes
     heads: int
+    group_size: int
     key_size: int
     value_size: int
     scale: float
@@ -132,6 +139,7 @@ def shared_tensors(graph: Graph) -> set[Tensor]:
 class Finder:
     editor: Editor
     shared: set[Tensor]
+    sizes: Sizes
 
     def find(self, last: Stock) -> Pattern | None:
         """The attention that ends in the product `last`, if there is one."""
@@ -158,6 +166,10 @@ class Finder:
         same_heads = heads == key.size(axes.head) == value.size(axes.head)
         if not (heads and same_heads and key_size and value_size):
             return None
+        heads *= query.size(axes.group) or 0
+        lone_key, lone_value = (self._behind_repeats(view, axes.head) for view in (key, value))
+        if lone_key.size(axes.head) == lone_value.size(axes.head):
+            key, value = lone_key, lone_value
         scale = scores.scale * query_factor * key_factor
         return Pattern(
             query,
@@ -166,6 +178,7 @@ class Finder:
             result,
             axes,
             heads,
+            heads // (key.size(axes.head) or 1),
             key_size,
             value_size,
             scale,
@@ -281,6 +294,24 @@ class Finder:
             product *= factor if node.op == "Mul" else 1 / factor
         return view, product
 
+    def _behind_repeats(self, view: View, label: str) -> View:
+        """Looks behind `tf.repeat` along one axis."""
+        merge = self._inner(view, "Reshape") if label else None
+        tile = self.editor.stock(merge.inputs[0], "Tile") if merge else None
+        expand = self.editor.stock(tile.inputs[0], "ExpandDims") if tile else None
+        if not tile or not expand or expand.inputs[0].rank != view.tensor.rank:
+            return view
+        x, after = expand.inputs[0], view.labels.index(label) + 1
+        dims, copies = self.sizes.of(x), self.sizes.of(tile.output)[after]
+        repeats = (
+            self.sizes.of(expand.output) == (*dims[:after], 1, *dims[after:])
+            and self.sizes.of(tile.output) == (*dims[:after], copies, *dims[after:])
+            and self.sizes.of(view.tensor)
+            == (*dims[: after - 1], dims[after - 1] * copies, *dims[after:])
+        )
+        lone = View(x, view.labels)
+        return lone if repeats and lone.size(label) else view
+
     def _behind_transposes(self, view: View) -> View:
         while node := self._inner(view, "Transpose"):
             x, order = node.inputs[0], node.inputs[1].value
@@ -302,7 +333,9 @@ def _roles(weights: View, query: View, key: View, value: View, result: View) -> 
     outer = "".join(axis for axis in weights.labels[:-1] if axis in key.labels)
     queries = "".join(axis for axis in weights.labels if axis not in outer + keys)
     channels = "".join(axis for axis in value.labels if axis not in outer + keys)
-    if len(outer) not in (1, 2) or len(queries) != 1 or len(channels) != 1:
+    groups = [axis for axis in queries if len(queries) == 2 and query.labels.count(axis)]
+    group = next((axis for axis in groups if query.size(axis)), "")
+    if len(outer) not in (1, 2) or len(queries) != 1 + len(group) or len(channels) != 1:
         return None
     wanted = (
         (query, queries + SUMMED),
@@ -311,13 +344,15 @@ def _roles(weights: View, query: View, key: View, value: View, result: View) -> 
         (result, queries + channels),
     )
     fits = all(sorted(view.labels) == sorted(outer + inner) for view, inner in wanted)
-    return Axes(outer[0], outer[1:], queries, keys, channels) if fits else None
+    axes = Axes(outer[0], outer[1:], queries.replace(group, ""), keys, channels, group)
+    return axes if fits else None
 
 
 def _terms_enlarge(scores: _Scores, weights: View, axes: Axes) -> bool:
     """Whether a term broadcasts the scores. The op lets it do so along the batch alone."""
     product = View(scores.product.output, scores.labels)
-    return any(product.size(a) == 1 != weights.size(a) for a in (axes.head, axes.query, axes.key))
+    inner = (axes.head, axes.group, axes.query, axes.key)
+    return any(product.size(a) == 1 != weights.size(a) for a in inner)
 
 
 def _scalar(tensor: Tensor) -> float | None:

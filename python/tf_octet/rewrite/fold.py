@@ -34,6 +34,7 @@ def fold(graph: Graph, first: Rule[Node] | None = None) -> Graph:
         if key not in seen:
             may_grow = node.op in products.PRODUCTS or not kernels.isdisjoint(node.outputs)
             result = _evaluate(node, may_grow) or _from_shapes(node, editor) or _unchanged(node)
+            result = result or _from_pack(node, editor)
             seen[key] = result or node.outputs
             return result
         return seen[key]
@@ -100,6 +101,17 @@ def _from_shapes(node: Stock, editor: Editor) -> list[Tensor] | None:
         dims = constant([n or -1 for n in target], node.inputs[1].dtype)
         return [editor.copy(node, inputs=[node.inputs[0], dims])]
     return None
+
+
+def _from_pack(node: Stock, editor: Editor) -> list[Tensor] | None:
+    """One size of a shape that was put together from scalars is that scalar."""
+    pack = editor.stock(node.inputs[0], "Pack") if node.op == "StridedSlice" else None
+    if pack is None or pack.output.rank != 1 or node.output.shape != ():
+        return None
+    if any(t.value is None for t in node.inputs[1:]) or node.output.dtype != tf.int32:
+        return None
+    [place] = node.compute(tf.range(len(pack.inputs)), *map(execute.known_value, node.inputs[1:]))
+    return [pack.inputs[int(place)]]
 
 
 def _unchanged(node: Stock) -> list[Tensor] | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_octet.frontend import graph_size, naming, unbatched
+from tf_octet.frontend import graph_size, language, naming, unbatched
 from tf_octet.frontend.data import first_fit
 from tf_octet.frontend.endpoint import Source
 from tf_octet.frontend.freeze import freeze
@@ -86,6 +86,8 @@ def prepare(
     original = Original(source.endpoints, captured, State(graphs.values(), resources))
     interfaces = {key: endpoint.interface for key, endpoint in source.endpoints.items()}
     main, batches = _read_data(data, samples, graphs, interfaces)
+    if source.language and batches:
+        batches = Spool(language.calibration_batches(batches))
     batches = rebatch.to_fit(original, main, interfaces[main].flat_specs, batches)
     graph, parts, others = graphs[main], {main: joining.whole(graphs[main])}, {}
     for key, other in graphs.items():

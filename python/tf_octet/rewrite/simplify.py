@@ -23,6 +23,7 @@ from tf_octet.rewrite.prelu import collapse_prelus
 from tf_octet.rewrite.recognize import recognize
 from tf_octet.rewrite.recurrent import fuse_recurrent
 from tf_octet.rewrite.respell import respell
+from tf_octet.rewrite.rotary import fuse_rotary
 from tf_octet.rewrite.rounding import drop_rounding
 from tf_octet.rewrite.transposed import untranspose
 from tf_octet.rewrite.volumes import flatten_volumes
@@ -30,7 +31,8 @@ from tf_octet.rewrite.volumes import flatten_volumes
 _PASSES = (
     *(drop_rounding, fuse_recurrent, *PATTERNS, respell, dilate, fold, channels_last, untranspose),
     *(flatten_volumes, fold, collapse_group_norms),
-    *(ask_shapes_early, fuse_attention, plain_products, ask_shapes_early, fold, merge_moves),
+    *(ask_shapes_early, fuse_rotary, fuse_attention, plain_products),
+    *(ask_shapes_early, fold, merge_moves),
     *(collapse_prelus, collapse_activations, recognize, fold_padding, fuse),
     *(join_projections, recognize_moves),
 )

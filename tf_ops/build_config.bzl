@@ -53,6 +53,7 @@ ISA_FOLDERS = {
         "core/families/avx_vnni": _AVX2 + ["-mavxvnni"],
         "core/families/avx512": _AVX512,
         "core/families/avx512_vnni": _AVX512 + ["-mavx512vnni"],
+        "core/families/amx": _AVX512 + ["-mavx512vnni"],  # Its own instructions are in assembly.
     },
     "aarch64": {
         "core/families/neon_dot": ["-march=armv8.2-a+dotprod"],

@@ -471,7 +471,7 @@ int main(int argc, char** argv) {
   using namespace octet;
   using namespace octet::test;
 #if defined(__x86_64__)
-  const auto built = {&kPortable, &kAvx2, &kAvx512, &kAvxVnni, &kAvx512Vnni};
+  const auto built = {&kPortable, &kAvx2, &kAvx512, &kAvxVnni, &kAvx512Vnni, &AmxFamily()};
 #else
   const auto built = {&kPortable, &kNeonDot, &kNeonI8mm};
 #endif

@@ -23,7 +23,7 @@ from core_programs import (
 from tf_octet.ops.library import supported_isas
 
 ARM_CXX = ["aarch64-linux-gnu-g++"]
-VNNI = ["avx_vnni", "avx512_vnni"]
+VNNI = ["avx_vnni", "avx512_vnni", "amx"]
 WIDE = ["avx512", *VNNI]
 SCREENS = ["pairs", "chains", "centred chains"]
 SCREENED = SCREENS + [f"dynamic {screen}" for screen in SCREENS]

@@ -35,7 +35,8 @@ struct CodeBlock {
 };
 
 // Rows of a product that are read where they lie in an image. Row r is `count` runs of bytes, which
-// start at corners[r] + runs[i].
+// start at corners[r] + runs[i]. With Gemm::tile_steps the corners rise from 0 and count in units
+// of `a_stride`, and the patches between them are read too.
 struct Patches {
   const int64_t *corners, *runs;
   int64_t count;
@@ -85,7 +86,14 @@ struct Gemm {
   float macs_per_cycle = 0;  // roughly; only to choose between methods
   int step_bytes = step;     // of one channel's weights
   bool is_full = false;      // whether it can read patches, and write codes in place of the sums
+  int tile_steps = 0;        // if not 0, a run is multiplied in equal pieces of up to this many
 };
+
+static constexpr int64_t PiecesOf(int64_t steps, int64_t most) {
+  int64_t pieces = (steps + most - 1) / most;
+  while (steps % pieces) ++pieces;
+  return pieces;
+}
 
 // `rows` rows of `channels` values on their way through the epilogue. Strides count elements.
 struct Block {

@@ -13,7 +13,7 @@ namespace {
 // A block has up to 9 register tiles of rows to share each panel, unless their patches would pass
 // this size.
 constexpr int64_t kBlockTiles = 9;
-constexpr int64_t kMaxBlockRows = 128;
+constexpr int64_t kMaxBlockRows = 256;
 constexpr int64_t kMaxBlockBytes = 448 << 10;
 
 // Without a buffer of sums, a shallow layer's block may grow until it has this much to multiply.
@@ -24,9 +24,11 @@ struct TileShape {
 };
 
 // A small layer is cut into about `wanted` tiles: by channels, which costs nothing, and then by
-// rows if threads would still be idle.
+// rows if threads would still be idle. On AMX the weights arrive more slowly than they are
+// multiplied, so where they outweigh the inputs, threads should not each read them all.
 TileShape CutTiles(const Gemm& gemm, const Panels& panels, int64_t pixels, int64_t wanted,
                    bool finishes) {
+  if (gemm.tile_steps && panels.channels() > pixels) wanted /= 4;
   const int64_t tile_bytes = panels.depth() * SizeOf(gemm.input) * gemm.tile_rows;
   const int64_t tiles = DivideUp(pixels, gemm.tile_rows);
   int64_t most = std::min(kBlockTiles, kMaxBlockRows / gemm.tile_rows);
@@ -283,8 +285,8 @@ bool HandlesAll(const ConvMethod&, const ConvOp&) { return true; }
 Cost PlainCost(const ConvMethod&, const ConvOp& op) {
   const Family& family = op.filter->family();
   const int64_t merged = Product::GroupsToMerge(op.shape), groups = op.shape.groups / merged;
-  const double macs =
-      1.0 * groups * merged * Depth(op.shape) * RoundUp(op.shape.outputs / groups, family.lanes);
+  const double macs = 1.0 * groups * CostlyRun(family.gemm, merged * Depth(op.shape)) *
+                      RoundUp(op.shape.outputs / groups, family.lanes);
   // Gathering is counted where there is a way to do without it.
   constexpr double kPerRun = 3, kPerByte = 0.04;
   const bool gathers = family.gemm.is_full && !IsPointwise(op.window);

@@ -12,7 +12,7 @@ namespace octet {
 namespace {
 
 // A box has about this many pixels to share each panel, and more where that is little work.
-constexpr int64_t kPixels = 112, kMostPixels = 448, kWorthwhileMacs = 1 << 21;
+constexpr int64_t kPixels = 112, kMostPixels = 448, kTilePixels = 224, kWorthwhileMacs = 1 << 21;
 constexpr double kMostCopyBytes = 512 << 10;
 
 // The inputs from the first that `outputs` outputs read to the last.
@@ -44,16 +44,51 @@ Box BoxOf(const Window& w, int64_t pixels) {
 }
 
 int64_t BestPixels(const ConvOp& op) {
+  if (op.filter->family().gemm.tile_steps) return kTilePixels;
   const int64_t macs = Depth(op.shape) * std::min(op.shape.outputs, kChunk);
   return CodeEpilogue::Suits(op) ? std::clamp(kWorthwhileMacs / macs, kPixels, kMostPixels)
                                  : kPixels;
 }
 
-// Whether no kernel row reaches past the image, once it is rounded up to whole steps.
+Box CutBox(const ConvOp& op, const Product& product, int threads) {
+  const int64_t pixels = OutputPixels(op.window), chunks = DivideUp(op.shape.outputs, kChunk);
+  int64_t wanted = WantedTiles(threads, 1.0 * pixels * product.panels().size());
+  if (product.gemm().tile_steps && Depth(op.shape) > pixels) wanted /= 4;  // as in direct.cc
+  const int64_t boxes = std::max<int64_t>(wanted / 2 / chunks, 1);
+  return BoxOf(op.window, std::min(BestPixels(op), DivideUp(pixels, boxes)));
+}
+
+// Whether no kernel row reaches past the image, once it is rounded up to whole steps. Tiles need
+// the copy's layout.
 bool ReadsInPlace(const Window& w, const Gemm& gemm) {
   const auto inside = [](const Axis& a) { return !a.padding && Span(a, a.output) <= a.input; };
-  return inside(w.y) && inside(w.x) && w.x.kernel * w.channels % gemm.step == 0;
+  return !gemm.tile_steps && inside(w.y) && inside(w.x) && w.x.kernel * w.channels % gemm.step == 0;
 }
+
+// Where the inputs under a box lie. For a product on tiles, all patches start a multiple of
+// `patch_bytes` apart and few such places are no output's. So the rows are dealt out to as many
+// planes as the stride is high, and neighbouring rows share their padding.
+struct Layout {
+  Layout(const Window& w, const Gemm& gemm, const Box& box)
+      : planes(gemm.tile_steps ? w.y.stride : 1), patch_bytes(w.x.stride * w.channels) {
+    const bool in_place = ReadsInPlace(w, gemm);
+    int64_t width = in_place ? w.x.input : Span(w.x, box.columns);
+    if (gemm.tile_steps) {
+      const int64_t shared = std::min(w.x.padding, width - w.x.padding - w.x.input);
+      if (box.columns == w.x.output && shared > 0) width -= shared;
+      width = RoundUp(std::max(width, box.columns * w.x.stride), w.x.stride);
+    }
+    row_bytes = width * w.channels;
+    image_bytes = DivideUp(in_place ? w.y.input : Span(w.y, box.rows), planes) * row_bytes;
+    plane_bytes = box.images * image_bytes;
+  }
+
+  int64_t Row(int64_t image, int64_t y) const {
+    return y % planes * plane_bytes + image * image_bytes + y / planes * row_bytes;
+  }
+
+  int64_t planes, patch_bytes, row_bytes, image_bytes, plane_bytes;
+};
 
 // A tile is a box, for a chunk of channels. The scratch holds the sums, and then the copy.
 class IndirectLayer : public Layer {
@@ -66,32 +101,29 @@ class IndirectLayer : public Layer {
         in_place_(ReadsInPlace(w_, product_->gemm())),
         outputs_(op.shape.outputs),
         chunks_(DivideUp(outputs_, kChunk)),
-        starts_(outputs_ + kChunk) {
+        starts_(outputs_ + kChunk),
+        box_(CutBox(op, *product_, threads)),
+        layout_(w_, product_->gemm(), box_) {
     if (CodeEpilogue::Suits(op)) codes_.emplace(op);
     for (int64_t c = 0; c < outputs_; ++c)
       starts_[c] = -op.zero_point * op.filter->weights().sums[c];
-
-    const int64_t pixels = OutputPixels(w_);
-    const int64_t wanted = WantedTiles(threads, 1.0 * pixels * product_->panels().size());
-    box_ = BoxOf(
-        w_, std::min(BestPixels(op), DivideUp(pixels, std::max<int64_t>(wanted / 2 / chunks_, 1))));
     across_ = DivideUp(w_.x.output, box_.columns);
     down_ = DivideUp(w_.y.output, box_.rows);
     tiles_ = DivideUp(w_.batch, box_.images) * down_ * across_ * chunks_;
 
-    row_bytes_ = (in_place_ ? w_.x.input : Span(w_.x, box_.columns)) * w_.channels;
-    image_bytes_ = (in_place_ ? w_.y.input : Span(w_.y, box_.rows)) * row_bytes_;
+    const int64_t unit = product_->gemm().tile_steps ? layout_.patch_bytes : 1;
     corners_.reserve(box_.pixels());
     for (int64_t image = 0; image < box_.images; ++image) {
       for (int64_t y = 0; y < box_.rows; ++y) {
         for (int64_t x = 0; x < box_.columns; ++x) {
-          corners_.push_back(image * image_bytes_ + Offset(y * w_.y.stride, x * w_.x.stride));
+          corners_.push_back(Corner(image, y, x) / unit);
         }
       }
     }
-    for (int64_t y = 0; y < w_.y.kernel; ++y) runs_.push_back(Offset(y * w_.y.dilation, 0));
+    for (int64_t y = 0; y < w_.y.kernel; ++y) runs_.push_back(layout_.Row(0, y * w_.y.dilation));
     copy_at_ = codes_ ? 0 : box_.pixels() * kChunk * sizeof(int32_t);
-    scratch_bytes_ = copy_at_ + (in_place_ ? 0 : box_.images * image_bytes_ + kCacheLine);
+    const int64_t overrun = w_.x.kernel * w_.channels + product_->panels().depth();
+    scratch_bytes_ = copy_at_ + (in_place_ ? 0 : layout_.planes * layout_.plane_bytes + overrun);
   }
 
   bool Compute(int64_t tile, const Operands& operands, Scratch& scratch) const override {
@@ -102,7 +134,7 @@ class IndirectLayer : public Layer {
                   std::min(box_.columns, w_.x.output - x)};
     const uint8_t* a = operands.get<uint8_t>(kX) + image * ImageBytes(w_);
     if (in_place_) {
-      a += Offset(y * w_.y.stride, x * w_.x.stride);
+      a += Corner(0, y, x);
     } else {
       if (std::exchange(scratch.holds, index) != index) Copy(a, y, x, box, scratch.data + copy_at_);
       a = scratch.data + copy_at_;
@@ -111,7 +143,7 @@ class IndirectLayer : public Layer {
     const int64_t pixel = (image * w_.y.output + y) * w_.x.output + x;
     const Patches patches{corners_.data(), runs_.data(), static_cast<int64_t>(runs_.size())};
     Product::Args args{.a = a,
-                       .stride = 0,
+                       .stride = layout_.patch_bytes,
                        .rows = box.pixels(),
                        .extra = nullptr,
                        .group = 0,
@@ -141,7 +173,9 @@ class IndirectLayer : public Layer {
   }
 
  private:
-  int64_t Offset(int64_t y, int64_t x) const { return y * row_bytes_ + x * w_.channels; }
+  int64_t Corner(int64_t image, int64_t y, int64_t x) const {
+    return layout_.Row(image, y * w_.y.stride) + x * layout_.patch_bytes;
+  }
 
   // Copies what lies under a box whose first output is (y, x), with the padding written out.
   void Copy(const uint8_t* images, int64_t y, int64_t x, const Box& box, uint8_t* copy) const {
@@ -150,8 +184,8 @@ class IndirectLayer : public Layer {
     const int64_t before = std::clamp<int64_t>(-left, 0, width);
     const int64_t inner = std::max<int64_t>(std::min(w_.x.input - left, width) - before, 0);
     for (int64_t image = 0; image < box.images; ++image) {
-      uint8_t* to = copy + image * image_bytes_;
-      for (int64_t row = top; row < top + height; ++row, to += row_bytes_) {
+      for (int64_t row = top; row < top + height; ++row) {
+        uint8_t* const to = copy + layout_.Row(image, row - top);
         if (row < 0 || row >= w_.y.input || !inner) {
           std::memset(to, zero_point_, width * c);
           continue;
@@ -172,14 +206,17 @@ class IndirectLayer : public Layer {
   const bool in_place_;
   const int64_t outputs_, chunks_;
   std::vector<int32_t> starts_;  // of each channel's sum: what the zero point adds
-  Box box_;                      // The last along an axis may be smaller.
-  int64_t across_, down_, row_bytes_, image_bytes_, copy_at_;
+  const Box box_;                // The last along an axis may be smaller.
+  const Layout layout_;
+  int64_t across_, down_, copy_at_;
   std::vector<int64_t> corners_, runs_;
 };
 
 bool Handles(const ConvMethod&, const ConvOp& op) {
   const Gemm& gemm = op.filter->family().gemm;
   const Window& w = op.window;
+  constexpr int64_t kMostTileStride = 8;  // A layout grows with the strides.
+  if (gemm.tile_steps && std::max(w.y.stride, w.x.stride) > kMostTileStride) return false;
   return gemm.is_full && !op.dynamic && op.shape.groups == 1 && !IsPointwise(w) &&
          w.x.dilation == 1 && ImageBytes(w) &&
          (ReadsInPlace(w, gemm) || BoxOf(w, BestPixels(op)).CopyBytes(w) <= kMostCopyBytes);
@@ -190,11 +227,12 @@ Cost CostOf(const ConvMethod&, const ConvOp& op) {
   const Family& family = op.filter->family();
   const Window& w = op.window;
   const Box box = BoxOf(w, BestPixels(op));
-  const double depth = w.y.kernel * RoundUp(w.x.kernel * w.channels, family.gemm.step);
+  const double depth = w.y.kernel * CostlyRun(family.gemm, w.x.kernel * w.channels);
   const double macs = depth * RoundUp(op.shape.outputs, family.lanes);
   const double copied = ReadsInPlace(w, family.gemm) ? 0 : box.CopyBytes(w) / box.pixels();
-  return DirectCost(op, macs / family.gemm.macs_per_cycle + kPerByte * copied +
-                            kPerRun * w.y.kernel * DivideUp(op.shape.outputs, kChunk));
+  return DirectCost(
+      op, macs / family.gemm.macs_per_cycle + kPerByte * copied +
+              kPerRun * !family.gemm.tile_steps * w.y.kernel * DivideUp(op.shape.outputs, kChunk));
 }
 
 std::unique_ptr<Layer> PrepareLayer(const ConvMethod& method, const ConvOp& op, int threads) {

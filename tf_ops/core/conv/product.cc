@@ -29,10 +29,9 @@ Product::Product(const Gemm& gemm, int lanes, const Weights& weights, int64_t ru
       groups_(weights.shape.groups / merged_),
       inputs_(weights.shape.inputs * merged_),
       runs_(runs),
-      panels_(
-          gemm, lanes,
-          runs * RoundUp(weights.shape.height * weights.shape.width / runs * inputs_, gemm.step),
-          weights.shape.outputs / groups_),
+      panels_(gemm, lanes,
+              runs * PaddedRun(gemm, weights.shape.height * weights.shape.width / runs * inputs_),
+              weights.shape.outputs / groups_),
       run_steps_(panels_.steps() / runs),
       packed_(groups_ * panels_.size()) {
   if (weights.shape.bits != 8) return;
@@ -49,7 +48,7 @@ void Product::Pack(const Weights& weights, int64_t group, int64_t first) {
   auto* const to = reinterpret_cast<int8_t*>(panel(group, first));
   std::vector<int8_t> sparse(merged_ > 1 ? outputs : 0);
   for (int64_t tap = 0, k = 0; tap < shape.height * shape.width; ++tap) {
-    if (tap % (shape.height * shape.width / runs_) == 0) k = RoundUp(k, gemm_.step);
+    if (tap % (shape.height * shape.width / runs_) == 0) k = RoundUp(k, run_steps_ * gemm_.step);
     for (int64_t member = 0; member < merged_; ++member) {
       std::fill(sparse.begin(), sparse.end(), 0);
       for (int64_t input = 0; input < shape.inputs; ++input, ++k) {

@@ -27,6 +27,22 @@ struct Weights {
   bool has_valid_blocks = true;
 };
 
+// The depth of a run of `inputs` inputs, once it is padded with zero weights: to whole steps, and
+// until it has at most one piece more than it needs.
+inline int64_t PaddedRun(const Gemm& gemm, int64_t inputs) {
+  const int64_t steps = DivideUp(inputs, gemm.step);
+  if (!gemm.tile_steps || !steps) return steps * gemm.step;
+  const int64_t pieces = DivideUp(steps, gemm.tile_steps);
+  return (steps % (pieces + 1) ? RoundUp(steps, pieces) : steps) * gemm.step;
+}
+
+// The depth that such a run takes as long as.
+inline int64_t CostlyRun(const Gemm& gemm, int64_t inputs) {
+  const int64_t padded = PaddedRun(gemm, inputs);
+  if (!gemm.tile_steps || !padded) return padded;
+  return PiecesOf(padded / gemm.step, gemm.tile_steps) * gemm.tile_steps * gemm.step;
+}
+
 // How the columns of a depth x channels matrix are cut into the panels that a Gemm multiplies.
 // All are `width` wide but the last, which is padded to whole vectors.
 class Panels {

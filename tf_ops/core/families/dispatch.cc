@@ -7,6 +7,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #else
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
@@ -33,7 +35,37 @@ const FamilyChoice& Chosen() {
   return *choice;
 }
 
+#if defined(__x86_64__)
+// Linux lends the tile registers to a process that asks, unless a signal stack is too small for
+// them.
+bool MayUseTiles() {
+  constexpr unsigned kTileAndInt8 = 3 << 24;
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  unsigned eax, ebx, ecx, edx = 0;
+  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx & kTileAndInt8) == kTileAndInt8 &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+#endif
+
 }  // namespace
+
+#if defined(__x86_64__)
+const Family& AmxFamily() {
+  static const Family amx = [] {
+    Family family = kAvx512VnniTwoPorts;
+    family.name = "amx";
+    family.gemm.multiply = kAmxKernels.multiply;
+    family.block_gemm.multiply = kAmxKernels.multiply_blocks;
+    family.gemm.tile_steps = 16;
+    for (Gemm* gemm : {&family.gemm, &family.block_gemm}) {
+      gemm->tile_rows = 32;
+      gemm->macs_per_cycle = 800;
+    }
+    return family;
+  }();
+  return amx;
+}
+#endif
 
 FamilyChoice ChooseFamily(const std::vector<const Family*>& families, const std::string& wanted) {
   FamilyChoice choice;
@@ -73,6 +105,7 @@ std::vector<const Family*> SupportedFamilies() {
     const bool one_port = __builtin_cpu_is("amdfam19h") || __builtin_cpu_is("icelake-client") ||
                           __builtin_cpu_is("tigerlake") || __builtin_cpu_is("rocketlake");
     families.push_back(one_port ? &kAvx512Vnni : &kAvx512VnniTwoPorts);
+    if (MayUseTiles()) families.push_back(&AmxFamily());
   }
 #else
   if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)) return families;

@@ -13,6 +13,14 @@ namespace octet {
 extern const Family kPortable, kAvx2, kAvx512, kAvxVnni, kAvx512Vnni, kAvx512VnniTwoPorts, kNeonDot,
     kNeonI8mm;
 
+// The amx family is avx512_vnni with these for its matrix products.
+struct TileKernels {
+  void (*multiply)(const GemmArgs&);
+  void (*multiply_blocks)(const GemmArgs&);
+};
+extern const TileKernels kAmxKernels;
+const Family& AmxFamily();
+
 // The families that this CPU and operating system can run, slowest first.
 std::vector<const Family*> SupportedFamilies();
 

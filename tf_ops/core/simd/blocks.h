@@ -130,17 +130,20 @@ void ExpandBlocks(const GemmArgs& args) {
 
 // `kMultiply` is D's own product.
 template <class D, void (*kMultiply)(const GemmArgs&)>
-void MultiplyBlocks(const GemmArgs& args) {
-  if (args.rows <= kFewRows) {
-    return WithConstant<D::kVectors>(args.vectors, [&](auto vectors) {
-      for (int64_t row = 0; row < args.rows; ++row) MultiplyRowByBlocks<D, vectors>(args, row);
-    });
-  }
+void MultiplyExpanded(const GemmArgs& args) {
   ExpandBlocks<D>(args);
   GemmArgs expanded = args;
   expanded.panel = args.scratch;
   expanded.steps *= kBlockInputs / D::kTaps;
   kMultiply(expanded);
+}
+
+template <class D, void (*kMultiply)(const GemmArgs&)>
+void MultiplyBlocks(const GemmArgs& args) {
+  if (args.rows > kFewRows) return MultiplyExpanded<D, kMultiply>(args);
+  WithConstant<D::kVectors>(args.vectors, [&](auto vectors) {
+    for (int64_t row = 0; row < args.rows; ++row) MultiplyRowByBlocks<D, vectors>(args, row);
+  });
 }
 
 }  // namespace

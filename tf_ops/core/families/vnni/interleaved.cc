@@ -164,7 +164,7 @@ Cost CostOf(const ConvMethod& method, const ConvOp& op) {
   const Window& w = op.window;
   const int64_t groups = Groups(w.y.kernel), together = Together(w.y);
   const int64_t channels = RoundUp(w.channels, kNarrowest), dots = groups * w.x.kernel;
-  const double per_vector = dots * 4 * family.lanes / family.gemm.macs_per_cycle +
+  const double per_vector = dots * 2 * family.lanes / family.word_gemm.macs_per_cycle +
                             kStaging * groups * w.x.stride / together;
   const double per_pixel = per_vector * channels / family.lanes +
                            (KernelOf(method).makes_codes ? CodeCycles(op, channels)

@@ -12,6 +12,7 @@ from converting import functional, noise, seeded, sqnr
 import tf_octet as octet
 from tf_octet import cli, operators
 from tf_octet.backend import module, portable
+from tf_octet.ir import blocks
 from tf_octet.ir.stock import decode_attr
 from tf_octet.operators import Fused
 from tf_octet.ops import Epilogue, library
@@ -94,6 +95,15 @@ def others(q, x):
     yield Operand(lstm)
     yield Operand(build(scope, "Affine", x=x, **Epilogue(-30.0, 99.0).as_arguments()))
     yield Operand(build(scope, "GRU", x=noise(3, 2, 6), weights=weights(2, 6), **cell))
+    yield Operand(build(scope, "Rotary", x=x[0], cos=noise(1, 1, 2), sin=X[:1, :1, 0, :2], heads=1))
+    yield Operand(build(scope, "FloatMul", x=x, y=holed))
+    scaled = {"input_scale": 1.0, "input_bias": 0.0, **floats(0.01).as_arguments()}
+    stored = blocks.pack(*blocks.fit(weights(4, 5).astype(np.float32)))
+    yield Operand(build(scope, "DynamicMatMul", x=x, weights=stored, weight_bits=4, **scaled))
+    heads = {"query": tokens, "key": tokens, "value": tokens, "group_size": 2} | sizes
+    yield Operand(build(scope, "Attention", bias=[], **heads))
+    cached = {"cache": noise(2, 3, 12, 5), "length": 4, "slot": 1, "bias": [noise(6, 12)]}
+    yield Operand(build(scope, "CachedAttention", **heads | {"value_size": 5}, **cached))
     yield OPS.attention(tokens, tokens[:, :0], tokens[:, :0], **sizes)
     yield OPS.attention(tokens, tokens[:, :0], tokens[:, :0], quantized=True, **sizes)
 

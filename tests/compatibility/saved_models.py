@@ -18,9 +18,11 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import tf_octet as octet
 from tf_octet.backend import module
+from tf_octet.ir import blocks
 from tf_octet.model import folder
 from tf_octet.operators import Fused
-from tf_octet.ops import Epilogue
+from tf_octet.ops import Epilogue, library
+from tf_octet.ops.operand import build
 
 SAVED = Path(__file__).with_name("saved")
 RECIPES = {}
@@ -215,6 +217,35 @@ def _(path):
     x = L.RNN(L.GRUCell(4, reset_after=False, activation="relu"), return_sequences=True)(x)
     octet.quantize(keras.Model(ids, L.GRU(4)(x))).save(path)
     return np.int32([[3, 1, 8, 0], [2, 0, 5, 7]])
+
+
+@recipe("decoding_ops.zip")
+def _(path):
+    """Rotary positions, grouped and cached attention, a product of floats and 4-bit weights."""
+
+    def function(x):
+        raw, table = library.load(), noise(1, 3, 4)
+        turned = raw.OctetRotary(x=x, cos=table, sin=table[..., ::-1], heads=3)
+        heads = {"query": turned, "key": turned, "value": turned, "starts": [0, 8, 12], "bias": []}
+        heads |= {"heads": 2, "group_size": 2, "key_size": 4, "value_size": 4}
+        stored = blocks.pack(*blocks.fit(30 * noise(40, 5)))
+        options = Epilogue(0.1, out_type=tf.float32).as_arguments() | {"weight_bits": 4}
+        return [
+            raw.OctetAttention(**heads),
+            raw.OctetCachedAttention(**heads, cache=noise(1, 3, 9, 4), length=5, slot=1),
+            raw.OctetFloatMul(x=x, y=turned),
+            build(
+                octet.Ops.create().scope,
+                "DynamicMatMul",
+                x=x,
+                weights=stored,
+                input_scale=1.0,
+                input_bias=0.0,
+                **options,
+            ),
+        ]
+
+    return save_function(function, noise(1, 3, 40), path)
 
 
 @recipe("shifted_input.zip")

@@ -245,6 +245,9 @@ def _(d, op):
     }
     if op == "OctetDynamicMatMul":
         inputs |= {name: d.per_channel([depth]) for name in ("input_scale", "input_bias")}
+        if d.random() < 0.3:  # Every such block is valid.
+            stored = d.array(tf.int8, [width, -(-depth // 32), 18], 0, 7)
+            inputs |= {"weights": stored, "weight_bits": 4}
     return inputs | _epilogue(d, op, [*rows, width])
 
 
@@ -288,6 +291,35 @@ def _(d, op):
     attrs["quantized"] = d.choice([False, True])
     terms = [bias] * d.randint(0, 2)
     return {**inputs, "bias": terms, "gated": len(terms) == 2, **attrs}
+
+
+@recipe("OctetCachedAttention")
+def _(d, op):
+    (batch, key_heads, group_size), (new, room, size) = d.sizes(3, 1, 3), d.sizes(3, 1, 30)
+    heads, slot = key_heads * group_size, d.randint(0, 2)
+    counts = {"query": heads, "key": key_heads, "value": key_heads}
+    return {
+        **{name: d.array(tf.float32, [batch, new, n * size]) for name, n in counts.items()},
+        "cache": d.array(tf.float32, [batch, slot + 2 * key_heads, room + new, size]),
+        "length": d.array(tf.int32, [], 0, min(room, 30)),
+        "bias": [d.array(tf.float32, d.broadcastable([batch, heads, new, room + new]))],
+        **{"heads": heads, "key_size": size, "value_size": size},
+        **{"group_size": group_size, "slot": slot},
+    }
+
+
+@recipe("OctetRotary")
+def _(d, op):
+    (batch, tokens, heads), [half] = d.sizes(3, 1, 4), d.sizes(1, 1, 20)
+    table = d.array(tf.float32, [d.choice([batch, 1]), d.choice([tokens, 1]), 2 * half])
+    x = d.array(tf.float32, [batch, tokens, 2 * half * heads + d.randint(0, 5)])
+    return {"x": x, "cos": table, "sin": table, "heads": heads}
+
+
+@recipe("OctetFloatMul")
+def _(d, op):
+    shape = d.shape()
+    return {name: d.array(tf.float32, shape) for name in "xy"}
 
 
 @recipe("OctetLSTM", "OctetGRU")

@@ -74,7 +74,7 @@ def test_every_op_has_a_gpu_kernel_that_keeps_tensors_on_the_gpu():
         assert gpu_kernels(op), op
         on_host = {name for kernel in gpu_kernels(op) for name in kernel.host_memory_arg}
         if op not in ("OctetDataFormatVecPermute", "OctetMergeSummary"):
-            assert all(name.startswith(("min_", "max_", "size")) for name in on_host), op
+            assert all(name.startswith(("min_", "max_", "size", "length")) for name in on_host), op
 
 
 def converted_nodes(*arguments):
@@ -119,6 +119,7 @@ def model_op_calls(rng):
     dynamic = PLAIN | rows | {"input_scale": floats(1), "input_bias": -0.1, "out_type": tf.float32}
     joined = {"query": tokens, "key": tokens, "value": tokens, "starts": [0, 10, 20]}
     mask = np.where(rng.random((2, 1, 1, 70)) < 0.3, -np.inf, 0).astype(np.float32)
+    cached = {"cache": rng.normal(size=(2, 4, 99, 5)).astype(np.float32), "length": 9, "bias": []}
     cell = {
         "scale": 1e-3,
         "bias": 0.1,
@@ -143,6 +144,9 @@ def model_op_calls(rng):
         "OctetGroupNorm": wide | {"step": floats(0.1), "groups": 4, "epsilon": 1e-3},
         "OctetResizeBilinear": wide | {"size": [13, 5], "half_pixel_centers": True},
         "OctetDynamicMatMul": dynamic | {"weights": weights(32, 32), "residual": [tokens]},
+        "OctetRotary": {"x": tokens, "cos": tokens[..., :6], "sin": tokens[..., 6:12], "heads": 3},
+        "OctetFloatMul": {"x": tokens, "y": tokens[::-1]},
+        "OctetCachedAttention": joined | cached | {"heads": 2, "key_size": 5, "value_size": 5},
         "OctetLayerNorm": rows | {"epsilon": 1e-3},
         "OctetAttention": joined | {"bias": [mask], "heads": 2, "key_size": 5, "value_size": 6},
     }

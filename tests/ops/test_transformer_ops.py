@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tf_octet.ir import blocks
 from tf_octet.ops import Ops, library
 from tf_octet.ops.epilogue import Epilogue
 
@@ -291,13 +292,51 @@ def test_masked_keys_change_no_bit(mask):
     assert_same(padded[:, seen], attention(*[x[:, seen]] * 3))
 
 
+@pytest.mark.parametrize("rows", [1, 3, 40])
+def test_four_bit_weights_give_the_bits_of_the_int8_weights_that_they_stand_for(rows):
+    rng = np.random.default_rng(0)
+    matrix, levels = blocks.fit(weights(rng, 70, 83).astype(F))
+    x, stored = floats(rng, rows, 70), blocks.pack(matrix, levels)
+    options = PLAIN | dict(input_scale=1.0, input_bias=0.0, out_type=tf.float32, weight_bits=4)
+    expected = matmul(x, matrix).numpy()
+    check(lambda x: raw.OctetDynamicMatMul(x=x, weights=stored, **options), expected, x)
+
+
+def test_rotary_turns_the_first_heads():
+    rng = np.random.default_rng(0)
+    x, cos, sin = floats(rng, 2, 5, 15), floats(rng, 1, 5, 6), floats(rng, 1, 5, 6)
+    heads = [
+        h * cos + np.dstack([-h[..., 3:], h[..., :3]]) * sin for h in np.dsplit(x, [6, 12])[:2]
+    ]
+    expected = np.dstack([*heads, x[..., 12:]])
+    check(lambda x: raw.OctetRotary(x=x, cos=cos, sin=sin, heads=2), expected, x)
+
+
+@pytest.mark.parametrize("new", [1, 2, 9])
+def test_cached_keys_of_grouped_heads_give_the_bits_of_plain_attention(new):
+    rng, past, sizes = np.random.default_rng(0), 21, dict(heads=6, key_size=4, value_size=4)
+    query, tokens = floats(rng, 2, new, 24), floats(rng, 2, 2, past + new, 2, 4)
+    bias = floats(rng, new, 40)
+    repeated = np.repeat(tokens, 3, 3).reshape(2, 2, -1, 24)
+    expected = attention(query, *repeated, bias[:, : past + new], **sizes).numpy()
+    cache = np.full((2, 5, 40, 4), np.nan, F)
+    cache[:, 1:, :past] = np.concatenate(tokens[:, :, :past], 2).swapaxes(1, 2)
+    key, value = tokens[:, :, past:].reshape(2, 2, new, 8)
+    inputs = dict(key=key, value=value, cache=cache, length=past, bias=[bias], slot=1, group_size=3)
+    check(lambda x: raw.OctetCachedAttention(query=x, **inputs, **sizes), expected, query)
+
+
 X = np.ones((2, 3, 8), F)
 GOOD = {
     "OctetDynamicMatMul": PLAIN
     | dict(x=X, weights=np.ones((8, 4), np.int8), input_scale=1.0, input_bias=0.0),
     "OctetLayerNorm": dict(x=X, scale=1.0, bias=0.0, epsilon=0.0),
     "OctetAttention": dict(query=X, key=X, value=X, bias=[], heads=2, key_size=4, value_size=4),
+    "OctetRotary": dict(x=X, cos=X[..., :4], sin=X[..., :4], heads=2),
+    "OctetFloatMul": dict(x=X, y=X),
 }
+CACHE = np.ones((2, 4, 5, 4), F)
+GOOD["OctetCachedAttention"] = GOOD["OctetAttention"] | dict(cache=CACHE, length=2)
 DEEP = 65794
 BIG = 2**24
 BAD = {
@@ -319,6 +358,26 @@ BAD = {
         (dict(residual=[X]), "residual must have the output's shape"),
         (dict(residual=[X, X]), "at most 1"),
         (dict(output_zero_point=256), "output_zero_point"),
+        (dict(weight_bits=5), "weight_bits"),
+        (dict(weight_bits=4), "weights"),
+        (dict(weight_bits=4, weights=np.ones((4, 2, 18), np.int8)), "weights"),
+        (dict(weight_bits=4, weights=np.full((4, 1, 18), 100, np.int8)), "block"),
+    ],
+    "OctetRotary": [
+        (dict(x=X[0]), "x must have rank 3"),
+        (dict(sin=X), "must both be"),
+        (dict(cos=X[..., :3], sin=X[..., :3]), "an even size"),
+        (dict(heads=3), "must hold 3 heads"),
+    ],
+    "OctetFloatMul": [(dict(y=X[0]), "same shape")],
+    "OctetCachedAttention": [
+        (dict(length=-1), "length must be at least 0"),
+        (dict(length=3), "leave room in the cache"),
+        (dict(length=[1]), "length must have rank 0"),
+        (dict(slot=1), "needs 4 slots from 1 on"),
+        (dict(cache=CACHE[..., :3]), "cache has shape"),
+        (dict(query=X[:, :2]), "2 queries but 3 keys"),
+        (dict(group_size=3), "multiple of group_size"),
     ],
     "OctetLayerNorm": [
         (dict(x=F(1)), "at least one axis"),

@@ -16,8 +16,8 @@ from tf_octet.operators import Operator, Weighted
 from tf_octet.operators.embedding import Embedding
 from tf_octet.plan import tied
 
-# The weights may take this many bits on average. The rest of a folder brings that to about 5.3.
-_BITS = 5.0
+# The weights may take this many bits on average. The rest of a folder brings that to about 5.3 in a small model.
+_BITS = 4.8
 
 
 def narrow_codings(

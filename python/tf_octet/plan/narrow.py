@@ -16,7 +16,7 @@ from tf_octet.operators import Operator, Weighted
 from tf_octet.operators.embedding import Embedding
 from tf_octet.plan import tied
 
-# The weights may take this many bits on average. The rest of a folder brings that to about 5.3 in a small model.
+# The weights may take this many bits on average. The rest of a folder adds up to 0.5.
 _BITS = 4.8
 
 

@@ -119,7 +119,7 @@ def _token_ms(folder: Path, tokens: Any, context: int, rounds: int) -> float:
         str(length): [lambda x, n=length: q.generate(_inputs(x, n), stop_token_ids=None)]
         for length in (context - _NEW + 1, context)
     }
-    short, long = in_turns(loaded, prompt, rounds).values()  # type: ignore[arg-type]
+    short, long = in_turns(loaded, prompt, rounds).values()
     return (long - short) / (_NEW - 1)
 
 

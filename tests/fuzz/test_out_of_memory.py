@@ -27,7 +27,7 @@ def packing():
 
 def scratch():
     # Several tasks, so that helpers want scratch memory too.
-    query, keys = tf.ones([1, 2, 3]), tf.ones([1, 2**17, 3])
+    query, keys = tf.ones([1, 16, 3]), tf.ones([1, 2**17, 3])
     sizes = dict(heads=3, key_size=1, value_size=1)
     return lambda: ops.OctetAttention(query=query, key=keys, value=keys, bias=[], **sizes), 1
 

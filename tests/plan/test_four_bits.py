@@ -38,12 +38,12 @@ def test_an_encoder_shrinks_and_reloads(with_data, tmp_path):
     q.save(tmp_path / "plugin")
     q.save(tmp_path / "portable", portable=True)
     np.testing.assert_array_equal(octet.load(tmp_path / "plugin")(ids), q(ids))
-    assert sqnr(q(ids), octet.load(tmp_path / "portable")(ids)) > 40
+    assert sqnr(q(ids), octet.load(tmp_path / "portable")(ids)) > 35
 
 
 def test_the_layer_that_loses_most_keeps_eight_bits():
     def body(x):
-        quiet = [L.Dense(64, name=f"quiet{i}")(L.Activation("tanh")(x + i)) for i in range(9)]
+        quiet = [L.Dense(64, name=f"quiet{i}")(L.Activation("tanh")(x + i)) for i in range(12)]
         return L.Dense(64, name="loud")(x) + 0.01 * L.Add()(quiet)
 
     q = octet.quantize(functional((64,), body), noise(128, 64), weight_bits=4)

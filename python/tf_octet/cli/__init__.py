@@ -6,9 +6,15 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tf_octet.cli import bench, compare, info, output, quantize
+from tf_octet.cli import bench, compare, info, output, quantize, serve
 
-_COMMANDS: dict[str, Any] = {"quantize": quantize, "compare": compare, "bench": bench, "info": info}
+_COMMANDS: dict[str, Any] = {
+    "quantize": quantize,
+    "compare": compare,
+    "bench": bench,
+    "info": info,
+    "serve": serve,
+}
 _FAILED, _BAD_USAGE = 1, 2
 _MAX_ERROR_CHARACTERS = 1000
 
@@ -31,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         output.note(f"error: {_explain(error)}")
         return _FAILED
-    print(output.to_json(result.figures) if args.json else result.text)
+    if result:
+        print(output.to_json(result.figures) if args.json else result.text)
     return 0
 
 
@@ -41,7 +48,8 @@ def _make_parser() -> argparse.ArgumentParser:
     for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        if module is not serve:
+            command.add_argument("--json", action="store_true", help="print the result as JSON")
         command.add_argument("--debug", action="store_true", help="show an error's traceback")
     return parser
 

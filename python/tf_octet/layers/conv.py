@@ -1,12 +1,11 @@
 """Convolutions of uint8 codes with an int8 kernel."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
-from typing_extensions import Self
 
 from tf_octet.ir.scheme import WEIGHT_CODES
 from tf_octet.keras_base import register

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import hashlib
 import json
@@ -14,6 +15,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tf_octet.backend import expansion
 from tf_octet.backend.portable import make_portable
 from tf_octet.frontend import paths, saved_models
 from tf_octet.frontend.endpoint import Serving
@@ -41,7 +43,8 @@ def write(
     with tempfile.TemporaryDirectory(prefix=".tf_octet-", dir=target.parent) as scratch:
         fresh = Path(scratch, "new")
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(root, str(fresh), dict(signatures), options)
+        with expansion.janitor_of(root) if portable else contextlib.nullcontext():
+            tf.saved_model.save(root, str(fresh), dict(signatures), options)
         if portable:
             make_portable(fresh)
         _add_serving(fresh, serving)
@@ -83,9 +86,8 @@ def serving_of(path: str | os.PathLike[str], metadata: dict[str, Any]) -> Servin
     return Serving(dict(metadata.get("methods", {})), extras)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
-    """Returns the loaded SavedModel and the metadata."""
-    folder = paths.local(path)
+def verify(folder: Path) -> dict[str, Any]:
+    """Returns the metadata, if the folder is as it was saved."""
     if not folder.exists():
         raise FileNotFoundError(f"There is no model at {folder}.")
     if not (folder / METADATA).is_file():
@@ -99,6 +101,13 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
             raise ValueError(
                 f"The SavedModel in {folder} is damaged: {name} has changed since it was saved."
             )
+    return metadata
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
+    """Returns the loaded SavedModel and the metadata."""
+    folder = paths.local(path)
+    metadata = verify(folder)
     try:
         return paths.load_saved_model(folder), metadata
     except (OSError, IndexError, MemoryError, RuntimeError, tf.errors.OpError) as error:

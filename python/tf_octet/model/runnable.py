@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tf_octet import _tf_private
+from tf_octet.backend import expansion
 from tf_octet.evaluate.drift import Drift
 from tf_octet.frontend.data import check_limit, first_fit
 from tf_octet.frontend.endpoint import Endpoint, Serving, from_concrete
@@ -144,7 +145,7 @@ class Runnable(tf.Module):
         Args:
             path: A local folder.
             portable: Use stock ops only, so that the model loads without tf-octet. It is as small,
-                but computes in float32: it is slower, and its bits are not promised.
+                but computes in float32: it has the float model's speed, and no promised bits.
 
         Raises:
             FileExistsError: `path` holds something other than an earlier quantized model.
@@ -168,6 +169,8 @@ def interface_of(model: Runnable) -> Interface:
 
 def drift_of(model: Runnable, endpoint: Endpoint | None = None) -> Drift | None:
     """Counts for one function of the model, by default `model(...)`. None for a portable model."""
+    if expansion.has_janitor(model._root):
+        return None
     endpoint = endpoint or from_concrete(model._parts.call.function)
     drift = Drift(endpoint, (row.name for row in model.report.rows))
     return None if drift.is_portable and model.report.int8_fraction else drift

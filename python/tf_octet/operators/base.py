@@ -19,8 +19,8 @@ from tf_octet.operators.activation import Grid
 
 # Replaces a stock op with an operator, or returns None.
 Rule = Callable[[Stock, Editor], Tensor | None]
-# A model op in stock ops, for portable models: the arithmetic of docs/arithmetic.md with sums in
-# float32. It takes all of its op's inputs and attributes by name, and knows no shapes.
+# A model op in stock ops, for portable models. It takes its op's inputs and attributes by name, and
+# may know no shapes. Codes are float32 and unrounded. Weights are float32 and include `scale`.
 Form = Callable[..., tf.Tensor]
 
 # For a node that only computes, and is part of no graph.

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tf_octet.ir.graph import Tensor
 from tf_octet.ir.plan import Encoding
 from tf_octet.ir.scheme import ACTIVATION_CODES
+from tf_octet.operators.activation import Activation
 from tf_octet.operators.base import Call, Form
 from tf_octet.ops import Ops
 
@@ -27,19 +28,23 @@ def cast(name: str, source: Tensor, target: Tensor, encoding: Encoding) -> Call:
 
 
 def centred(x: tf.Tensor, zero_point: int) -> tf.Tensor:
-    return x if x.dtype == tf.float32 else tf.cast(x, tf.float32) - float(zero_point)
+    return x - float(zero_point) if zero_point else x
 
 
 def with_rank(x: tf.Tensor, rank: int, zero_point: int = 0) -> tf.Tensor:
     return centred(tf.ensure_shape(x, [None] * rank), zero_point)
 
 
-def to_uint8(
-    v: tf.Tensor, zero_point: int, low: float = -np.inf, high: float = np.inf
+def clamped(
+    codes: tf.Tensor, zero_point: int, low: float = -np.inf, high: float = np.inf
 ) -> tf.Tensor:
-    # Rounding keeps order, so one clamp after it stands for the one before it too.
+    """`codes` include the zero point, and the bounds do not."""
     low, high = ACTIVATION_CODES.round([low, high], zero_point).astype(float)
-    return tf.cast(tf.clip_by_value(tf.math.rint(v) + float(zero_point), low, high), tf.uint8)
+    return Activation(low=low, high=high)(codes)
+
+
+def rounded(codes: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return tf.cast(tf.math.rint(refusing_nan(codes)), dtype)
 
 
 def refusing_nan(v: tf.Tensor) -> tf.Tensor:
@@ -47,9 +52,8 @@ def refusing_nan(v: tf.Tensor) -> tf.Tensor:
 
 
 def _quantize(x: tf.Tensor, step: tf.Tensor, zero_point: int) -> tf.Tensor:
-    beyond = ACTIVATION_CODES.largest + 1.0
-    v = tf.clip_by_value(x * (1.0 / step), -beyond, beyond)  # Infinities saturate, and NaN stays.
-    return to_uint8(refusing_nan(v), zero_point)
+    v, top = x * (1.0 / step) + float(zero_point), float(ACTIVATION_CODES.largest)
+    return refusing_nan(tf.clip_by_value(v, 0.0, top))  # Infinities saturate, and NaN stays.
 
 
 def _dequantize(x: tf.Tensor, step: tf.Tensor, zero_point: int) -> tf.Tensor:

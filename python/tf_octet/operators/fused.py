@@ -16,7 +16,7 @@ from tf_octet.ir.scheme import ACTIVATION_CODES
 from tf_octet.ir.stock import Stock
 from tf_octet.operators.activation import LINEAR, Activation, Grid, prelu
 from tf_octet.operators.base import Lowering, Operator, vector
-from tf_octet.operators.cast import centred, to_uint8
+from tf_octet.operators.cast import clamped
 from tf_octet.ops import Epilogue, Ops
 from tf_octet.ops.operand import Operand, build
 
@@ -173,9 +173,8 @@ def varying_operands(node: Stock) -> list[Tensor]:
 
 def portable_epilogue(
     t: tf.Tensor,
-    may_be_nan: bool = False,
     *,
-    scale: tf.Tensor,
+    scale: tf.Tensor | None = None,
     bias: tf.Tensor,
     residual: Sequence[tf.Tensor],
     residual_scale: tf.Tensor,
@@ -188,16 +187,22 @@ def portable_epilogue(
     output_min: float,
     output_max: float,
 ) -> tf.Tensor:
-    v = t * scale + bias
+    """Adds all that it can at once, which TensorFlow fuses with a convolution and a ReLU."""
+    shift = float(output_zero_point if out_type == tf.uint8 else 0)
+    is_linear = activation == "none"
+    if residual and residual_zero_point:
+        bias -= float(residual_zero_point) * residual_scale
+    if is_linear and shift:
+        bias += shift
+    v = t if scale is None else t * scale
+    is_vector = v.shape.rank == 4 and bias.shape.rank == 1 and (bias.shape[0] or 1) > 1
+    v = tf.nn.bias_add(v, bias) if is_vector else v + bias
     for r in residual:
-        v += centred(r, residual_zero_point) * residual_scale
-        may_be_nan |= r.dtype == tf.float32
+        v += r * residual_scale
     if activation == "prelu":
-        v = prelu(v, activation_scale)
-    elif activation != "none":
-        v = Activation(activation, alpha)(v) * activation_scale
+        v = prelu(v, activation_scale) + shift
+    elif not is_linear:
+        v = Activation(activation, alpha)(v) * activation_scale + shift
     if out_type == tf.float32:
-        return tf.clip_by_value(v, output_min, output_max)
-    if may_be_nan:
-        v = tf.where(tf.math.is_nan(v), -np.inf, v)
-    return to_uint8(v, output_zero_point, output_min, output_max)
+        return Activation(low=output_min, high=output_max)(v)
+    return clamped(v, output_zero_point, output_min, output_max)

@@ -13,6 +13,7 @@ from tf_octet.ir.plan import Encoding
 from tf_octet.ir.scheme import ACTIVATION_CODES
 from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.operators.base import Form, Lowering, Operator
+from tf_octet.operators.cast import rounded
 from tf_octet.ops import Ops
 
 
@@ -73,7 +74,7 @@ class Lookup(Operator):
 
 
 def _portable(x: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
-    return tf.gather(table, tf.cast(x, tf.int32))
+    return tf.gather(table, rounded(x, tf.int32))
 
 
 FORMS: dict[str, Form] = {"OctetLookup": _portable}

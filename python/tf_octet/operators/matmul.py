@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_octet.ir import blocks
 from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Tensor
 from tf_octet.ir.scheme import BLOCK_CODES, ROW_CODES, WEIGHT_CODES, Coding
@@ -18,8 +17,6 @@ from tf_octet.operators.base import Form, Lowering, Rule, vector
 from tf_octet.operators.cast import centred, refusing_nan, with_rank
 from tf_octet.operators.fused import portable_epilogue
 from tf_octet.operators.weighted import Weighted, constant_weights, set_channels
-
-_SMALLEST_ROW_SCALE = 2.0**-100
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -81,28 +78,14 @@ def _portable(x: tf.Tensor, weights: tf.Tensor, input_zero_point: int, **rest: A
     return portable_epilogue(_product(centred(x, input_zero_point), weights), **rest)
 
 
-def rounded_rows(y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The codes of dynamic quantization less their zero points, and each row's scale."""
-    low = tf.minimum(tf.reduce_min(y, -1, keepdims=True), 0.0)
-    high = tf.maximum(tf.reduce_max(y, -1, keepdims=True), 0.0)
-    scale = tf.maximum((high - low) * (1 / ROW_CODES.largest), _SMALLEST_ROW_SCALE)
-    inverse = 1.0 / scale
-    lowest = tf.math.rint(low * inverse)  # Minus the zero point.
-    return tf.minimum(tf.math.rint(y * inverse), lowest + float(ROW_CODES.largest)), scale
-
-
 def _portable_dynamic(
     x: tf.Tensor,
     weights: tf.Tensor,
     input_scale: tf.Tensor,
     input_bias: tf.Tensor,
-    weight_bits: int,
     **rest: Any,
 ) -> tf.Tensor:
-    if weight_bits == BLOCK_CODES.bits:
-        weights = tf.transpose(blocks.unpack(weights, tf.shape(x)[-1]))
-    codes, scale = rounded_rows(x * input_scale + input_bias)
-    t = _product(codes, weights) * scale
+    t = _product(x * input_scale + input_bias, weights[: tf.shape(x)[-1]])
     return portable_epilogue(t if rest["out_type"] == tf.float32 else refusing_nan(t), **rest)
 
 

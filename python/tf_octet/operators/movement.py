@@ -15,7 +15,7 @@ from tf_octet.operators.base import Lowering, Operator, Route
 # In these ops an element's channel stays the same modulo both channel counts.
 _CYCLIC = ("Reshape", "Squeeze", "ExpandDims", "Tile", "DepthToSpace", "SpaceToDepth")
 _OTHERS = ("Pad", "MirrorPad", "Transpose", "Slice", "StridedSlice", "ReverseV2", "GatherV2", "Max")
-_MOVES = (*_CYCLIC, *_OTHERS, "EnsureShape", "ResizeNearestNeighbor", "ConcatV2", "Split", "SplitV")
+MOVES = (*_CYCLIC, *_OTHERS, "EnsureShape", "ResizeNearestNeighbor", "ConcatV2", "Split", "SplitV")
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -56,7 +56,7 @@ def recognize_moves(graph: Graph) -> Graph:
 
 def moved_inputs(node: Node) -> list[Tensor]:
     """The inputs whose elements `node` passes on, which are none unless it is a movement."""
-    if not isinstance(node, Stock) or node.op not in _MOVES or node.output.dtype != tf.float32:
+    if not isinstance(node, Stock) or node.op not in MOVES or node.output.dtype != tf.float32:
         return []
     if node.attr("data_format", "NHWC") != "NHWC":
         return []

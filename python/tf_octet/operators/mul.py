@@ -71,7 +71,7 @@ def _portable(
     x: tf.Tensor, y: tf.Tensor, input_zero_point: int, y_zero_point: int, **rest: Any
 ) -> tf.Tensor:
     t = centred(x, input_zero_point) * centred(y, y_zero_point)
-    return portable_epilogue(t, y.dtype == tf.float32, **rest)
+    return portable_epilogue(t, **rest)
 
 
 RULES: dict[str, Rule] = {"Mul": _recognize}

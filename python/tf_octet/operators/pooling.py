@@ -125,7 +125,7 @@ def _portable_max(x: tf.Tensor, ksize: list[int], padding_code: int, **attrs: An
     if padding_code:
         window = spelled_out(window, image, ksize)
     pool = MaxPool(**LOOSE, ksize=tuple(ksize), window=window, pad_value=padding_code, **attrs)
-    return tf.cast(pool.compute(image)[0], tf.uint8)
+    return pool.compute(image)[0]
 
 
 def _portable_average(

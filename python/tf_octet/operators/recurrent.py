@@ -13,16 +13,16 @@ import tensorflow as tf
 
 from tf_octet.ir.graph import Array, Node, constant
 from tf_octet.ir.plan import Weights
-from tf_octet.ir.scheme import WEIGHT_CODES, Coding, Scheme
+from tf_octet.ir.scheme import ROW_CODES, WEIGHT_CODES, Coding, Scheme
 from tf_octet.ir.sizes import Found, Sizes
 from tf_octet.operators.base import Form, Lowering, OnFloats, vector
 from tf_octet.operators.cast import with_rank
-from tf_octet.operators.matmul import rounded_rows
 from tf_octet.operators.weighted import too_deep
 from tf_octet.ops import Ops
 from tf_octet.ops.operand import build
 
 STATES = {"LSTM": 2, "GRU": 1}
+_SMALLEST_ROW_SCALE = 2.0**-100
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -98,6 +98,16 @@ def _step(x: tf.Tensor, r: tf.Tensor, h: tf.Tensor, c: tf.Tensor | None = None) 
     return [update * h + (1 - update) * tf.tanh(xs[2] + reset * rs[2])]
 
 
+def _rounded_rows(y: tf.Tensor) -> tf.Tensor:
+    """What dynamic quantization leaves of each row."""
+    low = tf.minimum(tf.reduce_min(y, -1, keepdims=True), 0.0)
+    high = tf.maximum(tf.reduce_max(y, -1, keepdims=True), 0.0)
+    scale = tf.maximum((high - low) * (1 / ROW_CODES.largest), _SMALLEST_ROW_SCALE)
+    inverse = 1.0 / scale
+    lowest = tf.math.rint(low * inverse)  # Minus the zero point.
+    return tf.minimum(tf.math.rint(y * inverse), lowest + float(ROW_CODES.largest)) * scale
+
+
 def _run(
     cell: str, rounds: bool, weights: tf.Tensor, bias: Any, x: tf.Tensor, *others: tf.Tensor
 ) -> tf.Tensor:
@@ -112,7 +122,7 @@ def _run(
     items = tf.TensorArray(tf.float32, steps, element_shape=(None, None)).unstack(x)
 
     def body(t: tf.Tensor, rows: Any, old: list[tf.Tensor]) -> tuple[Any, ...]:
-        h = tf.multiply(*rounded_rows(old[0])) if rounds else old[0]
+        h = _rounded_rows(old[0]) if rounds else old[0]
         new = _step(items.read(t), h @ weights + bias, *old)
         for mask in masks:
             new = [tf.where(mask[t][:, None], a, b) for a, b in zip(new, old, strict=True)]
@@ -140,15 +150,15 @@ def _compiled(cell: str, inputs: int, rounds: bool) -> Callable[..., tf.Tensor]:
 def _portable(
     x: tf.Tensor,
     weights: tf.Tensor,
-    scale: tf.Tensor,
     bias: tf.Tensor,
     mask: Sequence[tf.Tensor],
     **states: tf.Tensor,
 ) -> tf.Tensor:
     others = [*(with_rank(s, 2) for s in states.values()), *(with_rank(m, 2) != 0 for m in mask)]
     cell = "LSTM" if "c" in states else "GRU"
-    restored = with_rank(with_rank(weights, 2) * scale, 2)
-    return _run(cell, True, restored, tf.reshape(bias, [-1]), with_rank(x, 3), *others)
+    return _run(
+        cell, False, with_rank(weights, 2), tf.reshape(bias, [-1]), with_rank(x, 3), *others
+    )
 
 
 FORMS: dict[str, Form] = {"OctetLSTM": _portable, "OctetGRU": _portable}

@@ -2,10 +2,9 @@
 
 import functools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import tensorflow as tf
-from typing_extensions import Self
 
 from tf_octet.ops import registry
 from tf_octet.ops.scope import Scope

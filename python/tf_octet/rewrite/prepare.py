@@ -30,6 +30,8 @@ from tf_octet.rewrite.widen import widen
 # The samples are kept in a file, since the data may be readable once and is needed several times.
 MAX_DATA_BYTES = 2**30
 
+_QUANTIZED = "The model is quantized already. Start from the float model."
+
 
 @dataclasses.dataclass(eq=False)
 class Prepared:
@@ -117,6 +119,9 @@ def prepare(
 def _import(
     source: Source, keep_float: Sequence[str], captured: dict[int, Tensor]
 ) -> tuple[Source, dict[Key, Graph], list[Any]]:
+    # A portable model has only stock ops, but is known by its root, as `q` itself is.
+    if hasattr(getattr(source.root, "_root", source.root), "octet_weights"):
+        raise ValueError(_QUANTIZED)
     distinct = {id(endpoint): endpoint for endpoint in source.endpoints.values()}
     imported = {key: import_function(e.function, captured) for key, e in distinct.items()}
     source = _without_weight_setters(
@@ -127,11 +132,9 @@ def _import(
     for endpoint, graph in zip(functions, graphs, strict=True):
         naming.name_after_layers([*graph.all_nodes()], source.layers, endpoint.function.variables)
     nodes = [node for graph in graphs for node in graph.all_nodes()]
-    # A portable model has only stock ops, but is known by its root, as `q` itself is.
-    ours = hasattr(getattr(source.root, "_root", source.root), "octet_weights")
     quantizers = ("OctetQuantize", "OctetAffine", "OctetDynamicMatMul")
-    if ours or any(node.kind in quantizers for node in nodes):
-        raise ValueError("The model is quantized already. Start from the float model.")
+    if any(node.kind in quantizers for node in nodes):
+        raise ValueError(_QUANTIZED)
     mark_float(nodes, keep_float, source.layers.values())
     graphs, resources = freeze(graphs)
     graphs = settle([graph.everywhere(lambda each: fold(widen(each))) for graph in graphs])

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -109,6 +111,25 @@ def _local(capture: Any) -> Any:
     if mirrored and tf.distribute.in_cross_replica_context():
         return capture.distribute_strategy.experimental_local_results(capture)[0].handle
     return capture
+
+
+@contextlib.contextmanager
+def keras_seeing_no_gpu() -> Iterator[None]:
+    """Keras 3 asks these two before it traces cuDNN's LSTM, or a channels-first window."""
+    answers = {"_is_gpu_available": lambda: False, "_cpu_only": lambda: True}
+    modules = [
+        m for n, m in list(sys.modules.items()) if n.startswith("keras.src.backend.tensorflow")
+    ]
+    replaced = [(m, name, vars(m)[name]) for m in modules for name in answers if name in vars(m)]
+    # Where another conversion has replaced one already, that one puts it back.
+    replaced = [each for each in replaced if each[2].__module__ != __name__]
+    for module, name, _ in replaced:
+        setattr(module, name, answers[name])
+    try:
+        yield
+    finally:
+        for module, name, function in replaced:
+            setattr(module, name, function)
 
 
 def plain_variable(value: Any, **options: Any) -> tf.Variable:

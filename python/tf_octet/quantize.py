@@ -19,6 +19,7 @@ from tf_octet.frontend.sources import open_source
 from tf_octet.model import generator
 from tf_octet.model.outputs import attribute_names
 from tf_octet.model.quantized import QuantizedModel
+from tf_octet.ops import devices
 from tf_octet.plan.budget import Budget
 from tf_octet.plan.choose import FAST, FULL, Effort, Planner
 from tf_octet.plan.without_data import plan_without_data
@@ -81,33 +82,34 @@ def quantize(
     if wanted and data is None:
         raise ValueError("A budget needs data to rank the layers on.")
     patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float or ())
-    source, data = open_source(model, data, inputs, outputs)
-    prepared, narrow = prepare(source, data, patterns, max_samples), weight_bits == 4
-    if data is None and source.language:
-        batches = sampled_batches(prepared.graph, source.language.longest, max_samples)
-        prepared = dataclasses.replace(prepared, batches=batches)
-    elif data is None:
-        plan = plan_without_data(prepared.graph, narrow)
-        survey = Survey(prepared.graph, plan, prepared.original.state)
-        notes = [advice.FROM_TRAINING if plan.encodings else advice.WITHOUT_DATA]
-        return _model(source, export(prepared, plan), build_report(survey, {}, notes))
+    with devices.as_without_gpu():
+        source, data = open_source(model, data, inputs, outputs)
+        prepared, narrow = prepare(source, data, patterns, max_samples), weight_bits == 4
+        if data is None and source.language:
+            batches = sampled_batches(prepared.graph, source.language.longest, max_samples)
+            prepared = dataclasses.replace(prepared, batches=batches)
+        elif data is None:
+            plan = plan_without_data(prepared.graph, narrow)
+            survey = Survey(prepared.graph, plan, prepared.original.state)
+            notes = [advice.FROM_TRAINING if plan.encodings else advice.WITHOUT_DATA]
+            return _model(source, export(prepared, plan), build_report(survey, {}, notes))
 
-    oracle = Oracle(prepared, prepared.batches, progress)
-    effort = dataclasses.replace(FAST if fast else FULL, language=bool(source.language))
-    prepared, planner, notes = _calibrate(prepared, oracle, effort, progress)
-    trials = Trials(prepared, oracle, planner, progress)
-    outcome = None
-    if wanted:
-        outcome = trials.meet(wanted, lambda each: _model(source, each, Report()), narrow)
-    plan, mended = (outcome.plan, []) if outcome else trials.default(narrow)
+        oracle = Oracle(prepared, prepared.batches, progress)
+        effort = dataclasses.replace(FAST if fast else FULL, language=bool(source.language))
+        prepared, planner, notes = _calibrate(prepared, oracle, effort, progress)
+        trials = Trials(prepared, oracle, planner, progress)
+        outcome = None
+        if wanted:
+            outcome = trials.meet(wanted, lambda each: _model(source, each, Report()), narrow)
+        plan, mended = (outcome.plan, []) if outcome else trials.default(narrow)
 
-    on_data = planner.statistics.notes()
-    notes += [*mended, *on_data, *advice.on_constant_inputs(prepared.specs, prepared.batches)]
-    notes += [advice.ESTIMATED] * trials.estimates + [advice.SELF_SAMPLED] * (data is None)
-    report = build_report(trials.survey(plan), trials.scores(plan), notes, outcome)
-    if (message := advice.on_result(report, on_data)) and not oracle.is_random:
-        warnings.warn(message, advice.QuantizationWarning, stacklevel=2)
-    return _model(source, trials.export(plan), report)
+        on_data = planner.statistics.notes()
+        notes += [*mended, *on_data, *advice.on_constant_inputs(prepared.specs, prepared.batches)]
+        notes += [advice.ESTIMATED] * trials.estimates + [advice.SELF_SAMPLED] * (data is None)
+        report = build_report(trials.survey(plan), trials.scores(plan), notes, outcome)
+        if (message := advice.on_result(report, on_data)) and not oracle.is_random:
+            warnings.warn(message, advice.QuantizationWarning, stacklevel=2)
+        return _model(source, trials.export(plan), report)
 
 
 def _calibrate(

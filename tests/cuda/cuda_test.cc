@@ -52,7 +52,7 @@ void CheckWholeChunks(uint32_t seed, Comparison& compare) {
 // Each count of steps from one to past the longest pipeline, with rows either side of a tile.
 void CheckPipeline(uint32_t seed, Comparison& compare) {
   const int64_t rows[] = {63, 64, 65, 127, 128, 129};
-  ConvolveLinear({seed, MatrixWindow(rows[seed % 6], 64 * (seed + 1)), 128}, compare);
+  ConvolveLinear({seed, MatrixWindow(rows[seed % 6], 64 * (seed % 9 + 1)), 128}, compare);
 }
 
 // Full-scale sums at the greatest depth that always fits.
@@ -275,6 +275,7 @@ int main(int argc, char** argv) {
   Arena arena;
   const octet::cuda::Status status = octet::cuda::OctetCudaSelfCheck(arena.queue());
   Report("first use", 0, status.code ? status.message : "");
+  if (status.code) return 1;
   const uint32_t cases = std::stoi(argv[1]);
   const bool large = argc > 2;
   for (uint32_t seed = 0; seed < cases; ++seed) {
@@ -291,7 +292,7 @@ int main(int argc, char** argv) {
     if (seed < (large ? 7 : 6)) Run("dynamic edge", seed, CheckDynamicEdge);
     if (seed < (large ? 9 : 8)) Run("attention edge", seed, CheckAttentionEdge);
     if (seed < cases / 3) Run("whole chunks", seed, CheckWholeChunks);
-    if (seed < 9) Run("pipeline", seed, CheckPipeline);
+    if (seed < 18) Run("pipeline", seed, CheckPipeline);
     if (seed < 2) Run("deep sums", seed, CheckDeepSums);
     if (seed < 6 && large) Run("large layer", seed, CheckLargeLayer);
   }

@@ -255,7 +255,12 @@ void FinishCopies(size_t pending) {
 
 // What runtime.cu has. With few multiprocessors, small cases choose all the tiles.
 Status OctetCudaTraits(DeviceTraits* traits) {
-  *traits = {0, 2, true};
+  // The two sizes of shared memory get the deep pipelines and the shallow ones.
+  static std::mt19937 random;
+  *traits = {0, 2, 90, (random() % 2 ? 228 : 100) << 10, 12000, 12090};
+  if (const char* const old = std::getenv("EMULATED_DEVICE")) {
+    std::sscanf(old, "%d %d", &traits->capability, &traits->driver);
+  }
   return {};
 }
 

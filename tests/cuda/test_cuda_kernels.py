@@ -6,7 +6,7 @@ import subprocess
 from importlib import metadata
 
 import pytest
-from cuda_programs import NVCC, build_emulated, output_of
+from cuda_programs import CXX, NVCC, build_emulated, output_of
 
 from tf_octet.ops import library
 
@@ -63,6 +63,40 @@ def test_the_self_check_notices_a_faulty_gpu(emulated):
     )
     assert result.returncode == 1
     assert re.search(r"the self-check failed: convolution: element \d+ of", result.stdout)
+
+
+@pytest.mark.parametrize(
+    ("device", "cause"),
+    [
+        ("70 12020", "its compute capability is 7.0, and the kernels need 7.5"),
+        ("60 12020", "its compute capability is 6.0"),
+        ("86 11080", "driver supports CUDA 11.8, and the kernels were built with CUDA 12"),
+    ],
+)
+def test_an_old_card_or_driver_is_named(emulated, device, cause):
+    result = subprocess.run(
+        [emulated, "0"],
+        env={"EMULATED_DEVICE": device},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (result.returncode, cause in result.stdout) == (1, True), result.stdout
+
+
+def test_the_tiles_fit_each_card(tmp_path):
+    """The figures are from NVIDIA's data sheets and the CUDA programming guide."""
+    program = tmp_path / "tiles_test"
+    output_of(*CXX, "-std=c++17", "-I.", "tests/cuda/tiles_test.cc", "-o", program)
+    cards = {"T4": "75 40 64", "A10": "86 72 100", "L4": "89 58 100"}
+    cards |= {"A100": "80 108 164", "H100": "90 132 228"}
+    assert {name: output_of(program, *card.split()).split() for name, card in cards.items()} == {
+        "T4": ["64x64x2:3"] * 3,
+        "A10": ["128x64x3:2", "128x64x3:2", "64x64x3:3"],
+        "L4": ["128x64x3:2", "128x64x3:2", "64x64x3:3"],
+        "A100": ["128x128x3:2", "128x64x3:3", "64x64x3:4"],
+        "H100": ["128x128x4:2", "128x64x4:3", "64x64x6:4"],
+    }
 
 
 def test_emulated_fragments_are_laid_out_as_in_cutlass(cuda_build, tmp_path):

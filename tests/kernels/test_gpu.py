@@ -77,18 +77,22 @@ def test_every_op_has_a_gpu_kernel_that_keeps_tensors_on_the_gpu():
             assert all(name.startswith(("min_", "max_", "size", "length")) for name in on_host), op
 
 
-def converted_nodes(*arguments):
+def converted_nodes(*arguments, **options):
     if not tf.test.is_built_with_cuda():
         pytest.skip("needs a TensorFlow built for CUDA")
-    graph = octet.quantize(*arguments, fast=True).signatures["serving_default"].graph.as_graph_def()
+    graph = (
+        octet.quantize(*arguments, fast=True, **options)
+        .signatures["serving_default"]
+        .graph.as_graph_def()
+    )
     return [node for function in graph.library.function for node in function.node_def]
 
 
-def test_of_an_encoder_only_the_int8_gather_lacks_a_gpu_kernel(encoder):
-    nodes = converted_nodes(encoder[0])
-    assert {"OctetDynamicMatMul", "OctetLayerNorm", "OctetAttention"} <= {n.op for n in nodes}
-    lacking = [n for n in nodes if not any(admits(kernel, n) for kernel in gpu_kernels(n.op))]
-    assert [(n.op, n.attr["Tparams"].type) for n in lacking] == [("GatherV2", tf.int8)]
+@pytest.mark.parametrize("bits", [8, 4])
+def test_every_node_of_an_encoder_has_a_gpu_kernel(encoder, bits):
+    nodes = converted_nodes(encoder[0], weight_bits=bits)
+    assert {"OctetDynamicMatMul", "OctetAttention", "GatherV2"} <= {n.op for n in nodes}
+    assert [n.op for n in nodes if not any(admits(k, n) for k in gpu_kernels(n.op))] == []
 
 
 def test_every_node_of_a_resnet_has_a_gpu_kernel(resnet):

@@ -36,7 +36,12 @@ struct Queue {
 struct DeviceTraits {
   int ordinal;
   int multiprocessors;
-  bool tensor_cores;  // with int8 mma.sync m16n8k32 and cp.async: compute capability 8.0 on
+  int capability;       // as 75 for 7.5
+  int shared_bytes;     // of one multiprocessor
+  int driver, runtime;  // their CUDA releases, as 12090 for 12.9
+
+  // With int8 mma.sync m16n8k32 and cp.async.
+  bool tensor_cores() const { return capability >= 80; }
 };
 
 // How to multiply, by block tile in pixels x channels. Depthwise filters ignore it.
@@ -49,6 +54,7 @@ struct PackedFilter {
 
 extern "C" {
 
+// With too old a driver it fails, and gives the two releases alone.
 Status OctetCudaTraits(DeviceTraits* traits);
 Status OctetCudaFill(const Queue& queue, uint8_t value, int64_t bytes, void* to);
 // `host` may be freed as soon as this returns.
@@ -56,7 +62,8 @@ Status OctetCudaUpload(const Queue& queue, const void* host, int64_t bytes, void
 // Waits for the stream.
 Status OctetCudaDownload(const Queue& queue, const void* from, int64_t bytes, void* host);
 
-// Compares every kernel with the CPU's result, once for each device, and waits while it does.
+// Fails, and names the cause, if the driver or the card is too old, or if any kernel differs from
+// the CPU's result. It compares them once for each device, and waits while it does.
 Status OctetCudaSelfCheck(const Queue& queue);
 
 int64_t OctetCudaPackedBytes(const FilterShape& shape);

@@ -1,4 +1,4 @@
-// Packs filters, brings odd inputs into the form that the matrix kernel reads, and picks a kernel.
+// Packs filters, and brings odd inputs into the form that the matrix kernel reads.
 #include "tf_ops/core/base/blocks.h"
 #include "tf_ops/cuda/conv.cuh"
 
@@ -97,25 +97,6 @@ Status Unfold(const Queue& queue, const MatrixLayout& layout, Window* window, Op
   });
 }
 
-// A larger tile loads less for each product, but there must be tiles for all multiprocessors.
-// Shallow layers are bound by memory, where more resident blocks hide more latency.
-Method FastestMethod(const DeviceTraits& device, int64_t pixels, const MatrixLayout& layout) {
-  if (!device.tensor_cores) return Method::kDp4a;
-  const int64_t tiles = DivideUp(pixels, 128) * layout.groups * layout.columns / 64;
-  if (tiles < device.multiprocessors) return Method::kMma64x64;
-  const bool large =
-      layout.columns % 128 == 0 && layout.steps >= 8 && tiles / 2 >= device.multiprocessors;
-  return large ? Method::kMma128x128 : Method::kMma128x64;
-}
-
-Status Resolve(Method* method, int64_t pixels, const MatrixLayout& layout) {
-  if (*method != Method::kFastest) return {};
-  DeviceTraits device;
-  OCTET_TRY(OctetCudaTraits(&device));
-  *method = FastestMethod(device, pixels, layout);
-  return {};
-}
-
 }  // namespace
 
 MatrixLayout::MatrixLayout(const FilterShape& shape) {
@@ -158,7 +139,7 @@ bool OctetCudaHandles(const DeviceTraits& device, Method method, const FilterSha
   if (method == Method::kFastest) return true;
   if (IsDepthwise(shape)) return false;
   if (method == Method::kDp4a) return true;
-  return device.tensor_cores &&
+  return device.tensor_cores() &&
          (method != Method::kMma128x128 || MatrixLayout(shape).columns % 128 == 0);
 }
 
@@ -170,7 +151,6 @@ Status OctetCudaConvolve(const Queue& queue, Method method, const Window& window
     return Depthwise(queue, window, x, static_cast<const uint8_t*>(filter.data), output);
   }
   const MatrixLayout layout(filter.shape);
-  OCTET_TRY(Resolve(&method, OutputPixels(window), layout));
   Window chunked = window;
   Operand codes = x;
   if (layout.inputs % kChunk || !Aligned(x.data))
@@ -188,7 +168,6 @@ Status OctetCudaDynamicMatMul(const Queue& queue, Method method, const FloatRows
   OCTET_TRY(Allocate(queue, x.rows * layout.run, &codes));
   OCTET_TRY(Allocate(queue, x.rows, &encodings));
   OCTET_TRY(QuantizeRows(queue, x, filter.shape.inputs, layout.run, codes, encodings));
-  OCTET_TRY(Resolve(&method, x.rows, layout));
   return ImplicitGemm(queue, method, window, {codes}, layout, filter.data, Output(epilogue, out),
                       encodings);
 }

@@ -1,5 +1,6 @@
 // Convolution as an implicit GEMM. The tensor-core and dp4a forms differ only in their main loop.
 #include "tf_ops/cuda/gemm_tile.cuh"
+#include "tf_ops/cuda/tiles.h"
 
 namespace octet::cuda {
 namespace {
@@ -14,7 +15,7 @@ class Block {
     const Loader<T> loader(gemm_, at_);
     if (gemm_.linear && gemm_.output.e.residual.data) FetchResidual();
 #pragma unroll 1
-    for (int step = 0; step < T::kStages - 1; ++step) loader.Start(step, shared_.stages[step]);
+    for (int step = 0; step < T::kStages - 1; ++step) loader.Start(step, shared_.loop.stages[step]);
     FetchParameters();
     AwaitCopies<T::kStages - 2>();
     __syncthreads();
@@ -52,7 +53,8 @@ class Block {
 #pragma unroll
     for (int r = 0; r < T::kLaneRows; ++r) {
       const Place place = PlaceOf(at_.LaneRow(r), at_.LaneChannel());
-      if (place.count) CopyAsync<false>(&shared_.residual[r][threadIdx.x], residual + place.index);
+      if (place.count)
+        CopyAsync<false>(&shared_.loop.residual[r][threadIdx.x], residual + place.index);
     }
   }
 
@@ -110,18 +112,19 @@ class Block {
   // the next stage and frees the current one, which by then is all in registers.
   OCTET_DEVICE void SumWithMma(const Loader<T>& loader) {
     Fragments first, second;
-    Read(shared_.stages[0], 0, first);
+    Read(shared_.loop.stages[0], 0, first);
     uint32_t step = 0, current = 0, spare = T::kStages - 1;
 #pragma unroll 1
     do {
-      Read(shared_.stages[current], 1, second);
-      loader.Start(step + T::kStages - 1, shared_.stages[spare]);
+      Read(shared_.loop.stages[current], 1, second);
+      loader.Start(step + T::kStages - 1, shared_.loop.stages[spare]);
       Multiply(first);
       spare = current;
       current = current + 1 == T::kStages ? 0 : current + 1;
       AwaitCopies<T::kStages - 2>();
       __syncthreads();
-      Read(shared_.stages[current], 0, first);  // unused after the last step, but saves a branch
+      Read(shared_.loop.stages[current], 0,
+           first);  // unused after the last step, but saves a branch
       Multiply(second);
     } while (++step < gemm_.steps);
   }
@@ -129,9 +132,10 @@ class Block {
   OCTET_DEVICE void SumWithDp4a(const Loader<T>& loader) {
     static_assert(T::kStages == 2);
     for (uint32_t step = 0; step < gemm_.steps; ++step) {
-      loader.Start(step + 1, shared_.stages[(step + 1) % 2]);
+      loader.Start(step + 1, shared_.loop.stages[(step + 1) % 2]);
 #pragma unroll 1
-      for (int chunk = 0; chunk < kStep / kChunk; ++chunk) Dot(shared_.stages[step % 2], chunk);
+      for (int chunk = 0; chunk < kStep / kChunk; ++chunk)
+        Dot(shared_.loop.stages[step % 2], chunk);
       AwaitCopies<0>();
       __syncthreads();
     }
@@ -162,7 +166,7 @@ class Block {
       const Place place = PlaceOf(at_.LaneRow(r), at_.LaneChannel());
       if (!place.count) return;
       Chunk codes;
-      if (kResidual) codes = shared_.residual[r][threadIdx.x];
+      if (kResidual) codes = shared_.loop.residual[r][threadIdx.x];
 #pragma unroll
       for (int q = 0; q < 4; ++q) {
         Quad<float> v =
@@ -222,13 +226,19 @@ __global__ void __launch_bounds__(kThreads, T::kBlocks) GemmKernel(const Gemm ge
   }
 }
 
-template <class T, bool kTensorCores = true>
-Status LaunchTiles(const Queue& queue, const MatrixLayout& layout, Gemm gemm) {
+template <int kIndex = 0>
+Status LaunchTiles(const Queue& queue, int tile, const MatrixLayout& layout, Gemm gemm) {
+  if constexpr (kIndex + 1 < kTileCount) {
+    if (tile != kIndex) return LaunchTiles<kIndex + 1>(queue, tile, layout, gemm);
+  }
+  constexpr TileShape kShape = kTiles[kIndex];
+  using T = Tile<kShape.rows, kShape.columns, kShape.stages, kShape.blocks>;
+  static_assert(sizeof(typename T::Shared) == kShape.shared_bytes());
   const int64_t column_tiles = layout.columns / T::kColumns;
   gemm.column_tiles = Divisor(column_tiles);
   const int64_t blocks = DivideUp(gemm.pixels, T::kRows) * layout.groups * column_tiles;
-  return Launch(queue, GemmKernel<T, kTensorCores>, blocks, kThreads, sizeof(typename T::Shared),
-                gemm);
+  return Launch(queue, GemmKernel<T, kShape.method != Method::kDp4a>, blocks, kThreads,
+                kShape.shared_bytes(), gemm);
 }
 
 bool IsLinear(const Output& output, const MatrixLayout& layout) {
@@ -261,16 +271,12 @@ Status ImplicitGemm(const Queue& queue, Method method, const Window& window, con
                   Divisor(layout.groups),
                   output,
                   !encodings && IsLinear(output, layout)};
-  switch (method) {
-    case Method::kMma128x128:
-      return LaunchTiles<Tile<128, 128, 4, 2>>(queue, layout, gemm);
-    case Method::kMma128x64:
-      return LaunchTiles<Tile<128, 64, 4, 3>>(queue, layout, gemm);
-    case Method::kMma64x64:
-      return LaunchTiles<Tile<64, 64, 6, 4>>(queue, layout, gemm);
-    default:
-      return LaunchTiles<Tile<128, 64, 2, 2>, false>(queue, layout, gemm);
+  DeviceTraits device;
+  OCTET_TRY(OctetCudaTraits(&device));
+  if (method == Method::kFastest) {
+    method = FastestMethod(device, gemm.pixels, layout.groups, layout.columns, layout.steps);
   }
+  return LaunchTiles(queue, TileOf(device, method), layout, gemm);
 }
 
 }  // namespace octet::cuda

@@ -23,7 +23,7 @@ struct Gemm {
   bool linear;  // codes in and out, no activation, and whole aligned chunks of channels
 };
 
-// `kBlocks` of them are to fit one multiprocessor, which caps their registers.
+// A TileShape of tiles.h.
 template <int kRowCount, int kColumnCount, int kStageCount, int kBlockCount>
 struct Tile {
   static constexpr int kRows = kRowCount, kColumns = kColumnCount;
@@ -38,10 +38,12 @@ struct Tile {
 
   struct Shared {
     union {
-      Stage stages[kStages];
+      struct {
+        Stage stages[kStages];
+        Chunk residual[kLaneRows][kThreads];
+      } loop;
       Quad<int32_t> sums[kRows][kColumns / 4];
     };
-    Chunk residual[kLaneRows][kThreads];
     Quad<int32_t> start[kColumns / 4];
     Quad<float> scale[kColumns / 4], bias[kColumns / 4], residual_scale[kColumns / 4];
   };

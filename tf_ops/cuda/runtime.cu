@@ -13,13 +13,18 @@ Status ToStatus(cudaError_t error) {
 }
 
 Status OctetCudaTraits(DeviceTraits* traits) {
+  *traits = {};
+  traits->runtime = CUDART_VERSION;
+  OCTET_TRY(ToStatus(cudaDriverGetVersion(&traits->driver)));
   OCTET_TRY(ToStatus(cudaGetDevice(&traits->ordinal)));
   const auto read = [&](cudaDeviceAttr attribute, int* value) {
     return ToStatus(cudaDeviceGetAttribute(value, attribute, traits->ordinal));
   };
-  int major = 0;
+  int major = 0, minor = 0;
   OCTET_TRY(read(cudaDevAttrComputeCapabilityMajor, &major));
-  traits->tensor_cores = major >= 8;
+  OCTET_TRY(read(cudaDevAttrComputeCapabilityMinor, &minor));
+  traits->capability = 10 * major + minor;
+  OCTET_TRY(read(cudaDevAttrMaxSharedMemoryPerMultiprocessor, &traits->shared_bytes));
   return read(cudaDevAttrMultiProcessorCount, &traits->multiprocessors);
 }
 

@@ -97,16 +97,33 @@ void CheckStockOps(const Samples& in, Comparison& compare) {
   compare.Permute({0, 3, 1, 2}, 8, in.bytes());
 }
 
+// Within a major release, an older driver runs a newer runtime's machine code.
+std::string TooOld(const DeviceTraits& device) {
+  constexpr int kOldestCard = 75;
+  const auto dotted = [](int a, int b) { return std::to_string(a) + "." + std::to_string(b); };
+  if (device.driver / 1000 < device.runtime / 1000) {
+    return "the NVIDIA driver supports CUDA " +
+           dotted(device.driver / 1000, device.driver % 1000 / 10) +
+           ", and the kernels were built with CUDA " + std::to_string(device.runtime / 1000);
+  }
+  if (!device.capability || device.capability >= kOldestCard) return "";
+  return "its compute capability is " + dotted(device.capability / 10, device.capability % 10) +
+         ", and the kernels need " + dotted(kOldestCard / 10, kOldestCard % 10);
+}
+
 }  // namespace
 
 Status OctetCudaSelfCheck(const Queue& queue) {
   static auto& mutex = *new std::mutex;
   static auto& failures = *new std::map<int, std::string>;  // "" for a device that passed
   DeviceTraits device;
-  OCTET_TRY(OctetCudaTraits(&device));
+  const Status query = OctetCudaTraits(&device);
   const std::lock_guard<std::mutex> lock(mutex);
+  if (const std::string cause = TooOld(device); !cause.empty())
+    failures.emplace(device.ordinal, cause);
   auto found = failures.find(device.ordinal);
   if (found == failures.end()) {
+    OCTET_TRY(query);
     const Samples inputs(1 << 17, 1 << 15);  // long enough for every case
     Comparison compare(queue);
     CheckConvolutions(inputs, compare);

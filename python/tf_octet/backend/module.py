@@ -18,6 +18,7 @@ from tf_octet.backend.generation import Generation
 from tf_octet.frontend.interface import CALL, Interface, Key, with_batch
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Graph, Tensor
+from tf_octet.ops import devices
 
 # A variable costs each call a few microseconds, but TensorFlow holds several copies of a constant.
 # So the smallest weights are constants, up to this many bytes in all, and the rest are variables.
@@ -93,7 +94,8 @@ class _Weights:
                 room -= array.nbytes
             else:
                 name = f"weights_{len(self.variables)}"
-                self.variables[key] = _tf_private.plain_variable(array, name=name)
+                with tf.device(None), devices.for_weights():  # not where the conversion runs
+                    self.variables[key] = _tf_private.plain_variable(array, name=name)
 
     def read(self, tensor: Tensor) -> tf.Tensor:
         variable = self.variables.get(_content(tensor)) if _is_weight(tensor) else None

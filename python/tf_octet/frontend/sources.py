@@ -27,6 +27,7 @@ from tf_octet.frontend.tf1.translate import translate
 
 _Function = tf.types.experimental.PolymorphicFunction
 _Concrete = tf.types.experimental.ConcreteFunction
+QUANTIZED_ALREADY = "The model is quantized already. Start from the float model."
 # Keras 2 saves these for its own use.
 _KERAS_INTERNALS = ("call_and_return_all_conditional_losses", "call_and_return_conditional_losses")
 
@@ -45,6 +46,9 @@ def open_source(
         path = paths.local(model)
         folder = saved_models.folder_of(path)
         model = saved_models.load(folder) if folder else _load_file(path)
+    # A portable model has only stock ops, but is known by its root, as `q` itself is.
+    if hasattr(getattr(model, "_root", model), "octet_weights"):
+        raise ValueError(QUANTIZED_ALREADY)
     if isinstance(model, tf.compat.v1.GraphDef):
         source, data = frozen.open_graph(model, data, inputs, outputs)
     elif inputs is not None or outputs is not None:

@@ -19,6 +19,7 @@ from tf_octet.backend import expansion
 from tf_octet.backend.portable import make_portable
 from tf_octet.frontend import paths, saved_models
 from tf_octet.frontend.endpoint import Serving
+from tf_octet.ops import devices
 
 FORMAT_VERSION = 1
 METADATA = Path(saved_models.EXTRAS, "tf_octet.json")
@@ -109,7 +110,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
     folder = paths.local(path)
     metadata = verify(folder)
     try:
-        return paths.load_saved_model(folder), metadata
+        with devices.for_weights():
+            return paths.load_saved_model(folder), metadata
     except (OSError, IndexError, MemoryError, RuntimeError, tf.errors.OpError) as error:
         if has_checksums(metadata):
             raise

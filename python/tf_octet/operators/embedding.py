@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,21 +58,48 @@ class Embedding(OnFloats):
         return 0
 
     def lower(self, lowering: Lowering) -> Node:
-        weights, depth, rank = lowering.plan.weights[self], self.table.shape[1], self.output.rank
+        weights, depth = lowering.plan.weights[self], self.table.shape[1]
         by_column = weights.column_scale is not None and not weights.levels
 
         def function(codes: tf.Tensor, scales: tf.Tensor, indexes: tf.Tensor) -> tf.Tensor:
-            rows = tf.gather(codes, indexes, axis=int(by_column))
-            if by_column:
-                rows = tf.transpose(rows, np.roll(range(rank or 0), -1))
+            rows = (_columns if by_column else _rows)(codes, indexes)
             rows = blocks.unpack(rows, depth) if weights.levels else tf.cast(rows, tf.float32)
+            if rows.shape[-1] not in (depth, None):
+                rows = rows[..., :depth]
             rows *= tf.gather(scales, indexes)
             return rows if weights.column_scale is None else rows * weights.column_scale
 
         codes = weights.codes.T if by_column else weights.codes
         stored = blocks.pack(codes.T, weights.levels) if weights.levels else codes
+        if weights.column_scale is None and not weights.levels:
+            stored = np.pad(stored, [(0, 0), (0, depth % 2)])
         inputs = [constant(stored, tf.int8, self.name), constant(weights.scale, tf.float32)]
         return self.call(function, [*inputs, self.inputs[1]], self.output)
+
+
+def _gather_pairs(codes: tf.Tensor, shape: list[int], indexes: tf.Tensor) -> tf.Tensor:
+    """Gathers from `codes` as `[*shape, 2]`. A pair travels as a float16, unchanged.
+
+    `GatherV2` has no int8 kernel for GPUs. `ResourceGather` has, but after it every plain read of
+    the variable makes a copy, and an output layer reads a tied table for each token.
+    """
+    pairs = tf.bitcast(tf.reshape(codes, [*shape, 2]), tf.float16)
+    return tf.bitcast(tf.gather(pairs, indexes), tf.int8)
+
+
+def _rows(codes: tf.Tensor, indexes: tf.Tensor) -> tf.Tensor:
+    count, *row = codes.shape
+    rows = _gather_pairs(codes, [count, math.prod(row) // 2], indexes)
+    return tf.reshape(rows, tf.concat([tf.shape(indexes), row], 0))
+
+
+def _columns(codes: tf.Tensor, indexes: tf.Tensor) -> tf.Tensor:
+    depth, count = codes.shape
+    places = tf.cast(indexes, tf.int64)[..., None] + count * np.arange(depth)
+    if depth * count % 2:
+        return tf.gather(tf.reshape(codes, [-1]), places)
+    pairs = tf.cast(_gather_pairs(codes, [depth * count // 2], places // 2), tf.float32)
+    return tf.where(places % 2 == 0, *tf.unstack(pairs, 2, -1))
 
 
 def _recognize(node: Stock, editor: Editor) -> Tensor | None:

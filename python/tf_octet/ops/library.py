@@ -40,6 +40,11 @@ def cuda_targets() -> list[str]:
     return _call("OctetCudaTargets").split(",") if built else []
 
 
+def has_refused_a_gpu() -> bool:
+    """Whether ops that TensorFlow placed on a GPU have been moved to the CPU."""
+    return bool(cuda_targets() and _call("OctetCudaRefusal"))
+
+
 @functools.cache
 def load() -> Any:
     """Registers the ops and returns TensorFlow's wrappers, named like those in `tf.raw_ops`."""

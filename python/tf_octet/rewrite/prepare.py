@@ -15,7 +15,7 @@ from tf_octet.frontend.freeze import freeze
 from tf_octet.frontend.interface import CALL, Interface, Key
 from tf_octet.frontend.keep_float import mark_float
 from tf_octet.frontend.original import Original, State
-from tf_octet.frontend.sources import open_source
+from tf_octet.frontend.sources import QUANTIZED_ALREADY, open_source
 from tf_octet.frontend.spool import Spool
 from tf_octet.ir import products
 from tf_octet.ir.graph import Array, Graph, Tensor
@@ -29,8 +29,6 @@ from tf_octet.rewrite.widen import widen
 
 # The samples are kept in a file, since the data may be readable once and is needed several times.
 MAX_DATA_BYTES = 2**30
-
-_QUANTIZED = "The model is quantized already. Start from the float model."
 
 
 @dataclasses.dataclass(eq=False)
@@ -119,9 +117,6 @@ def prepare(
 def _import(
     source: Source, keep_float: Sequence[str], captured: dict[int, Tensor]
 ) -> tuple[Source, dict[Key, Graph], list[Any]]:
-    # A portable model has only stock ops, but is known by its root, as `q` itself is.
-    if hasattr(getattr(source.root, "_root", source.root), "octet_weights"):
-        raise ValueError(_QUANTIZED)
     distinct = {id(endpoint): endpoint for endpoint in source.endpoints.values()}
     imported = {key: import_function(e.function, captured) for key, e in distinct.items()}
     source = _without_weight_setters(
@@ -134,7 +129,12 @@ def _import(
     nodes = [node for graph in graphs for node in graph.all_nodes()]
     quantizers = ("OctetQuantize", "OctetAffine", "OctetDynamicMatMul")
     if any(node.kind in quantizers for node in nodes):
-        raise ValueError(_QUANTIZED)
+        raise ValueError(QUANTIZED_ALREADY)
+    if cudnn := next((node for node in nodes if node.kind.startswith("CudnnRNN")), None):
+        raise ValueError(
+            f"{cudnn.name} is a {cudnn.kind}, which no CPU can run. It was traced on a host with a "
+            'GPU. Pass the Keras model itself, or export it again with CUDA_VISIBLE_DEVICES="".'
+        )
     mark_float(nodes, keep_float, source.layers.values())
     graphs, resources = freeze(graphs)
     graphs = settle([graph.everywhere(lambda each: fold(widen(each))) for graph in graphs])

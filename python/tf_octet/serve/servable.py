@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_octet.frontend import paths
 from tf_octet.ir.graph import Array
 from tf_octet.model import folder
+from tf_octet.ops import devices
 from tf_octet.serve import subgraphs
 from tf_octet.serve.batching import Batching, batched, can_batch
 from tf_octet.serve.errors import error, invalid
@@ -37,6 +38,7 @@ class Servable:
             folder.verify(path)
         config = tf.compat.v1.ConfigProto(
             allow_soft_placement=True,
+            device_count={"GPU": 0} if devices.gpu_is_refused() else {},
             intra_op_parallelism_threads=settings.intra_op_threads,
             inter_op_parallelism_threads=settings.inter_op_threads,
         )

@@ -29,8 +29,29 @@ OCTET_INLINE RowEncoding StageRow(const FloatRows& x, const float* row, int64_t 
                                   float* stage) {
   using Float = typename V::Float;
   Float low[V::kParts] = {}, high[V::kParts] = {}, nan = {};
+  // Four vectors at a time keep the chains of minima and maxima short. Zero times infinity is NaN
+  // too, and so is the step of a row that holds either.
+  int64_t done = 0;
+  if constexpr (kPacksWholeVectors<V>) {
+    const bool has_vectors = x.scale.stride && x.bias.data && x.bias.stride;
+    for (; has_vectors && done + V::kBytes <= channels; done += V::kBytes) {
+      Float y[4];
+      OCTET_UNROLL
+      for (int p = 0; p < 4; ++p) {
+        const int64_t c = done + p * V::kLanes;
+        __builtin_prefetch(row + channels + c);
+        y[p] = Load<Float>(row + c) * Load<Float>(x.scale.data + c) + Load<Float>(x.bias.data + c);
+        Store(stage + c, y[p]);
+      }
+      low[0] = Min(Min(Min(y[0], y[1]), Min(y[2], y[3])), low[0]);
+      high[0] = Max(Max(Max(y[0], y[1]), Max(y[2], y[3])), high[0]);
+      nan += V::Fma(y[0], Float{}, V::Fma(y[1], Float{}, V::Fma(y[2], Float{}, y[3] * 0.0f)));
+    }
+    nan = nan == nan ? Float{} : Splat<Float>(1.0f);
+  }
   ForEachUnit(
-      channels, [&](int64_t c, auto count) __attribute__((always_inline)) {
+      channels - done, [&](int64_t c, auto count) __attribute__((always_inline)) {
+        c += done;
         Float y[V::kParts], scale[V::kParts], bias[V::kParts];
         LoadFloats<V>(Type::kFloat, row, c, 0, count, y);
         LoadParameter<V>(true, x.scale, c, count, scale);
@@ -62,7 +83,16 @@ void QuantizeRows(const QuantizeRowsArgs& args) {
     const RowEncoding e = StageRow<V>(a.x, a.x.data + row * a.channels, a.channels, a.stage);
     a.encodings[row] = e;
     const Float low = Splat<Float>(0.0f - e.zero_point), high = low + 255.0f;
-    for (int64_t c = 0; c < a.channels; c += kUnit) {
+    int64_t c = 0;
+    if constexpr (kPacksWholeVectors<V>) {
+      for (; c + V::kBytes <= a.channels; c += V::kBytes) {
+        Float v[4];
+        OCTET_UNROLL
+        for (int p = 0; p < 4; ++p) v[p] = Load<Float>(a.stage + c + p * V::kLanes) * e.inverse;
+        Store(a.codes + row * a.code_stride + c, V::PackSaturating(v, e.zero_point));
+      }
+    }
+    for (; c < a.channels; c += kUnit) {
       Float v[V::kParts];
       OCTET_UNROLL
       for (int p = 0; p < V::kParts; ++p) {

@@ -33,11 +33,15 @@ record: library $(VENV)/.tf-octet-extra-dev
 demo: library $(VENV)/.tf-octet-extra-demo
 	$(BIN)/python examples/demo.py $${PHOTOS:+"$$PHOTOS"}
 
-# The wheel is built from the sdist, against the TensorFlow in VENV.
+# The wheel is built from the sdist, against the TensorFlow in VENV, which it does not bundle.
 dist: $(VENV)/.tf-octet-tools
-	$(BIN)/python -m pip install --quiet build
+	$(BIN)/python -m pip install --quiet auditwheel build patchelf
 	rm -rf dist
-	$(BIN)/python -m build --no-isolation
+	NVCC="$${NVCC:-$$(tools/find_nvcc.sh)}" TF_OCTET_CUDA=1 TF_OCTET_DIST=1 \
+	  $(BIN)/python -m build --no-isolation
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --exclude libtensorflow_framework.so.2 \
+	  --wheel-dir dist dist/*-linux_*.whl
+	rm dist/*-linux_*.whl
 
 clean:
 	rm -rf build dist python/*.egg-info python/tf_octet/ops/libtf_octet.*

@@ -80,6 +80,10 @@ def _load_float(folder: Path, threads: int, batch: Inputs) -> Predict:
     return lambda x: module.serve(x).numpy()
 
 
+def _load_portable(folder: Path, threads: int, batch: Inputs) -> Predict:
+    return _load_float(folder / "model", threads, batch)
+
+
 def _convert_octet(
     model: Any, inputs: Inputs, folder: Path, *, fast: bool, portable: bool = False
 ) -> None:
@@ -302,7 +306,7 @@ OURS = {
     ),
     "octet-fast": Runtime("tf-octet, fast mode", partial(_convert_octet, fast=True), _load_octet),
     "octet-portable": Runtime(
-        "tf-octet, portable", partial(_convert_octet, fast=False, portable=True), _load_octet
+        "tf-octet, portable", partial(_convert_octet, fast=False, portable=True), _load_portable
     ),
     "octet-no-data": Runtime("tf-octet, no data", _convert_octet_without_data, _load_octet),
 }

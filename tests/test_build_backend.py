@@ -7,14 +7,17 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
+from packaging.requirements import Requirement
 
 BACKEND = Path(__file__).parents[1] / "tools/build_backend.py"
 
 
-def install(folder, version):
-    record = folder / f"tensorflow-{version}.dist-info"
+def install(folder, release):
+    version, _, kind = release.partition(" ")
+    name = "tensorflow" + f"_{kind}" * bool(kind)
+    record = folder / f"{name}-{version}.dist-info"
     record.mkdir(parents=True)
-    (record / "METADATA").write_text(f"Name: tensorflow\nVersion: {version}\n")
+    (record / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
 
 
 @pytest.mark.parametrize(
@@ -24,6 +27,7 @@ def install(folder, version):
         ("2.22.7", "2.22.9", False, ["tensorflow==2.22.7", "tf_keras==2.22.*"]),
         (None, "2.22.9", False, ["tensorflow==2.22.9", "tf_keras==2.22.*"]),
         ("2.3.0", "2.22.9", False, ["tensorflow==2.22.9", "tf_keras==2.22.*"]),
+        ("2.22.7 cpu", None, False, ["tensorflow-cpu==2.22.7"]),
         ("2.3.0", None, True, None),
         (None, None, True, None),
     ],
@@ -48,3 +52,13 @@ def test_under_pips_isolation(target, isolated, fetches, pins, tmp_path, monkeyp
 def test_the_running_tensorflow_is_found():
     found = runpy.run_path(str(BACKEND))["find_tensorflow"]()
     assert (found.version, found.supported) == (tf.__version__, True)
+
+
+def test_the_released_wheel_leaves_tensorflow_alone_unless_asked(monkeypatch):
+    backend = runpy.run_path(str(BACKEND))
+    monkeypatch.setenv("TF_OCTET_DIST", "1")
+    pins = backend["pinned"](backend["TensorFlow"]("tensorflow", "2.22.7", {}))
+    for extra, expected in ("", []), ("tensorflow", ["tensorflow", "tf_keras"]):
+        assert [
+            r.name for r in map(Requirement, pins) if r.marker.evaluate({"extra": extra})
+        ] == expected

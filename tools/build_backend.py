@@ -19,7 +19,7 @@ SUPPORTED = "tensorflow>=2.21,<2.23"
 _VERSION = """
 from importlib import metadata
 found = [d for name in ("tensorflow", "tensorflow-cpu") for d in metadata.distributions(name=name)]
-result = found[0].version if found else None
+result = [found[0].name, found[0].version] if found else ["", ""]
 """
 _FLAGS = """
 import tensorflow as tf
@@ -30,6 +30,7 @@ result = tf.sysconfig.get_compile_flags(), tf.sysconfig.get_link_flags()
 class TensorFlow(NamedTuple):
     """An installed TensorFlow, and the environment variables under which Python imports it."""
 
+    distribution: str
     version: str
     environment: dict[str, str]
 
@@ -49,16 +50,26 @@ def find_tensorflow() -> TensorFlow | None:
     if "pip-build-env-" in os.environ.get("PYTHONPATH", ""):
         isolation = ("PYTHONPATH", "PYTHONNOUSERSITE")
         environments.insert(0, {k: v for k, v in os.environ.items() if k not in isolation})
-    found = [TensorFlow(_evaluate(_VERSION, variables), variables) for variables in environments]
+    found = [TensorFlow._make([*_evaluate(_VERSION, each), each]) for each in environments]
     return max((tf for tf in found if tf.version), key=lambda tf: tf.supported, default=None)
 
 
 def pinned(tensorflow: TensorFlow | None) -> list[str]:
-    """What a wheel requires. An sdist may be made without TensorFlow, and then gives the range."""
+    """What a wheel requires. An sdist may be made without TensorFlow, and then gives the range.
+
+    `tensorflow` and `tensorflow-cpu` overwrite each other's files, and `tf_keras` requires the
+    first by name. A wheel for other machines cannot know which one they have, so it leaves
+    TensorFlow to an extra.
+    """
     if not (tensorflow and tensorflow.supported):
         return [SUPPORTED, SUPPORTED.replace("tensorflow", "tf_keras")]
     minor = ".".join(tensorflow.version.split(".")[:2])
-    return [f"tensorflow=={tensorflow.version}", f"tf_keras=={minor}.*"]
+    full = [f"tensorflow=={tensorflow.version}", f"tf_keras=={minor}.*"]
+    if os.environ.get("TF_OCTET_DIST") == "1":
+        return [f'{requirement}; extra == "tensorflow"' for requirement in full]
+    if not tensorflow.distribution.endswith("cpu"):
+        return full
+    return [f"tensorflow-cpu=={tensorflow.version}"]
 
 
 def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:

@@ -19,17 +19,34 @@ install_and_run() {
   grep -h 'tf-octet: ' pip.log || true
   venv/bin/pip check
   rm -rf job && mkdir job && cp "$root/tools/installed_job.py" job
-  (cd job && ../venv/bin/python installed_job.py)
+  (cd job && ../venv/bin/python installed_job.py) 2>&1 | tee job.log | tail -n 20
+  if grep -i autograph job.log; then exit 1; fi
 }
 
-new_environment
-install_and_run "$root"/dist/*.whl
+keeps_tensorflow_cpu() {
+  if venv/bin/pip show --quiet tensorflow 2>/dev/null; then
+    echo "tensorflow was installed over tensorflow-cpu"
+    exit 1
+  fi
+}
 
-# TensorFlow stays, so this build must use that copy and fetch no other.
+wheel=$(echo "$root"/dist/*manylinux*.whl)
+new_environment
+CXX=false NVCC=false install_and_run "${wheel}[tensorflow,serve]"
+venv/bin/tf-octet info | grep sm_80
+version=$(venv/bin/pip freeze | sed -n 's/^tensorflow==//p')
+
+new_environment
+venv/bin/pip install --quiet --no-compile "tensorflow-cpu==$version"
+install_and_run "$wheel"
+keeps_tensorflow_cpu
+
+# This build must use the TensorFlow that is there, and fetch no other.
 venv/bin/pip uninstall --quiet --yes tf-octet
 install_and_run "$root"/dist/*.tar.gz
 grep -q "tf-octet: compiling against .* in $scratch/venv/" pip.log
+keeps_tensorflow_cpu
 
 new_environment
 install_and_run "git+file://$root"
-echo "All three installs work."
+echo "All the installs work."

@@ -12,7 +12,7 @@ import tensorflow as tf
 import tf_octet as octet
 
 assert Path(octet.library_path()).is_relative_to(Path(sys.prefix).resolve()), octet.library_path()
-assert f"tensorflow=={tf.__version__}" in (metadata.requires("tf-octet") or [])
+assert any(f"=={tf.__version__}" in line for line in metadata.requires("tf-octet") or [])
 assert any(file.name == "LICENSE" for file in metadata.files("tf-octet") or [])
 
 keras.utils.set_random_seed(0)

@@ -48,7 +48,10 @@ def run(args: argparse.Namespace) -> None:
     try:
         from tf_octet.serve import server
     except ModuleNotFoundError as error:
-        raise ValueError(f"serve needs tf-octet's serve extra: {error}") from error
+        raise ValueError(
+            f"serve needs tf-octet's serve extra ({error}). Beside tensorflow-cpu, take the extra "
+            "serve-cpu and run `pip install --no-deps tensorflow-serving-api`."
+        ) from error
     server.serve(args, output.note)
 
 

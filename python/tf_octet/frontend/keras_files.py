@@ -33,8 +33,12 @@ def load(path: Path) -> Any:
     if version.startswith(("1.", "2.")):
         if _has_lambda(config):
             raise ValueError(_lambda_refusal(path, "tf_keras"))
-        import tf_keras  # Slow to import, and rarely needed.
-
+        try:
+            import tf_keras  # Slow to import, and rarely needed.
+        except ModuleNotFoundError as error:
+            raise ValueError(
+                f"{path} is a Keras 2 file, which needs `pip install --no-deps tf_keras`."
+            ) from error
         library = tf_keras
     try:
         custom = keras.saving.get_custom_objects()

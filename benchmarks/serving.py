@@ -169,11 +169,8 @@ def main() -> int:
     add("--rounds", type=positive, default=15, help="default: %(default)s")
     add("--cache", type=Path, default=Path("build/peers"), help="default: %(default)s")
     args = parser.parse_args()
-    photos = (
-        list_photos(args.photos / part, count)
-        for part, count in (("calibration", 100), ("validation", 500))
-    )
-    cache = Cache(args.cache, args.model, *photos)
+    calibration = list_photos(args.photos / "calibration", 100)
+    cache = Cache(args.cache, args.model, calibration, list_photos(args.photos / "validation", 500))
     folders = {"octet": cache.converted("octet") / "model", FLOAT: cache.converted(FLOAT)}
     for name in folders:
         cache.conversion(name)

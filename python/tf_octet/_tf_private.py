@@ -170,9 +170,11 @@ def is_layer(value: Any) -> bool:
     return hasattr(type(value), "_flatten_layers")
 
 
-def call_with_captures(function: Any, inputs: Sequence[tf.Tensor], captures: Sequence[Any]) -> Any:
-    """Calls a concrete function with other tensors in the place of those that it captured."""
-    return function._call_flat(list(inputs), list(map(_local, captures)))
+def call_with_captures(function: Any, inputs: Sequence[Any], captures: Sequence[Any]) -> Any:
+    """Calls a concrete function on flat inputs, with these tensors for those that it captured."""
+    pairs = zip(inputs, function.inputs, strict=False)
+    tensors = [tf.convert_to_tensor(value, parameter.dtype) for value, parameter in pairs]
+    return function._call_flat(tensors, list(map(_local, captures)))
 
 
 def empty_like(table: Any) -> Any:

@@ -13,8 +13,9 @@ import pytest
 from PIL import Image
 
 import tf_octet as octet
+from _tf_octet_main import arguments
 from tf_octet import cli
-from tf_octet.cli import layer_table, self_test
+from tf_octet.cli import images, layer_table, self_test
 from tf_octet.cli.profile import NodeTime
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), np.uint8)
@@ -245,6 +246,23 @@ def test_the_script_prints_no_log_noise(files):
     )
     assert result.stderr == ""
     assert set(json.loads(result.stdout)["self_test"].values()) == {"passed"}
+
+
+@pytest.mark.parametrize(("words", "status"), [("--help", 0), ("serve -h", 0), ("quantize", 2)])
+def test_help_and_usage_errors_import_nothing_slow(words, status, run_python):
+    script = """
+import sys, _tf_octet_main
+try:
+    _tf_octet_main.main()
+except SystemExit as stop:
+    print(stop.code, sorted({"numpy", "tensorflow", "tf_octet"} & set(sys.modules)))
+"""
+    assert run_python(script, *words.split()).endswith(f"{status} []\n")
+
+
+def test_the_parser_knows_the_library_s_defaults():
+    assert tuple(images.NORMALIZATIONS) == arguments.NORMALIZATIONS
+    assert octet.quantize.__kwdefaults__["max_samples"] == arguments.CALIBRATED_SAMPLES
 
 
 def test_compare_lists_the_tensors_that_clip(run, figures, tmp_path):

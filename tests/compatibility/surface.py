@@ -13,7 +13,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 
 import tf_octet as octet
-from tf_octet import cli
+from _tf_octet_main.arguments import make_parser
 from tf_octet.model.quantized import QuantizedModel
 from tf_octet.ops import Epilogue, groups, library
 from tf_octet.report import Report
@@ -170,7 +170,7 @@ def python():
 
 
 def command_line():
-    return list(of_parser("tf-octet", cli._make_parser()))
+    return list(of_parser("tf-octet", make_parser()))
 
 
 PARTS = {"ops": ops, "python": python, "command_line": command_line}

@@ -1,5 +1,6 @@
 """A host with a GPU gets the same model, and can run it. Only the device is stood in for."""
 
+import functools
 from pathlib import Path
 
 import keras
@@ -98,7 +99,10 @@ def test_keras_runs_a_converted_model_without_xla(gpu_is_listed, tmp_path):
 
 
 def test_automatic_clustering_leaves_the_ops_alone(tmp_path):
-    q = octet.quantize(traced(lambda x: tf.cumsum(tf.sin(mlp(x)) * x + x, 1)), X, fast=True)
+    def with_a_float_tail(x):
+        return functools.reduce(tf.cumsum, [1] * 8, mlp(x))
+
+    q = octet.quantize(traced(with_a_float_tail), X, fast=True)
     options = tf.compat.v1.OptimizerOptions(global_jit_level="ON_2", cpu_global_jit=True)
     config = tf.compat.v1.ConfigProto(graph_options={"optimizer_options": options})
     q.save(tmp_path / "model")

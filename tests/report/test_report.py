@@ -18,6 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tf_octet as octet
 from tf_octet.report import Report
+from tf_octet.report.rows import Output
 
 MARKUP = """</title></svg><script>document.title='hacked'</script><img src=x onerror="alert(1)">"""
 
@@ -36,7 +37,9 @@ def renamed(report, *names):
     rows = [
         dataclasses.replace(row, name=names[i % len(names)]) for i, row in enumerate(report.rows)
     ]
-    return dataclasses.replace(report, rows=tuple(rows), notes=names)
+    outputs = (Output(names[0], 30.0, None),)
+    verdict = dataclasses.replace(report.verdict, name=names[0], outputs=outputs)
+    return dataclasses.replace(report, rows=tuple(rows), notes=names, verdict=verdict)
 
 
 def test_rows_follow_the_layers(q):
@@ -103,7 +106,7 @@ def test_a_model_with_integer_outputs_is_judged_before_them():
 
 
 def test_the_table_has_every_layer_and_no_control_characters(q):
-    lines = str(q.report).splitlines()
+    lines = str(q.report).split("\n\n")[1].splitlines()
     assert [line.split()[:3] for line in lines[2:4]] == [
         ["first", "MatMul", "float"],
         ["twins", "MatMul", "int8"],

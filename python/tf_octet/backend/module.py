@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
+import itertools
 import keyword
 import re
 from collections import Counter
@@ -40,12 +42,23 @@ class Module:
 
     def __call__(self, key: Key, inputs: list[Any]) -> list[tf.Tensor]:
         """From a flat list of inputs to one of outputs. `CALL` runs just what `q(...)` will."""
-        if key != CALL:
-            return list(self.flat[key](*inputs))
-        outputs = self.root.__call__.get_concrete_function()(
-            *self.interfaces[key].pack_inputs(inputs)
-        )
+        function = self._call if key == CALL else self.flat[key]
+        outputs = _tf_private.call_with_captures(function, inputs, function.captured_inputs)
         return [y for y in tf.nest.flatten(outputs, expand_composites=True) if y is not None]
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of the variables that hold weights, and of the constants in its functions."""
+        graphs = [f.graph.as_graph_def() for f in dict.fromkeys(self.flat.values())]
+        bodies = {f.signature.name: f.node_def for g in graphs for f in g.library.function}
+        nodes = itertools.chain(*(graph.node for graph in graphs), *bodies.values())
+        constants = (node.attr["value"].tensor for node in nodes if node.op == "Const")
+        variables = sum(v.shape.num_elements() * v.dtype.size for v in self.root.octet_weights)
+        return int(variables + sum(len(tensor.tensor_content) for tensor in constants))
+
+    @functools.cached_property
+    def _call(self) -> Any:
+        return self.root.__call__.get_concrete_function()
 
 
 def build_module(
@@ -94,7 +107,7 @@ class _Weights:
                 room -= array.nbytes
             else:
                 name = f"weights_{len(self.variables)}"
-                with tf.device(None), devices.for_weights():  # not where the conversion runs
+                with devices.for_weights():
                     self.variables[key] = _tf_private.plain_variable(array, name=name)
 
     def read(self, tensor: Tensor) -> tf.Tensor:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
-from tqdm.auto import tqdm
 
 from tf_octet.frontend.spool import Spool, Whole
 from tf_octet.ir.graph import Array, Graph, Tensor
@@ -59,12 +58,6 @@ def without(batches: Sequence[Batch], unwanted: Container[int]) -> Sequence[Batc
                 yield [a[rows] if a.shape[:1] == rows.shape else a for a in batch]
 
     return Spool(remaining())
-
-
-def shown(batches: Sequence[Batch], task: str, progress: bool) -> Iterable[Batch]:
-    """The batches, behind a progress bar if one is wanted."""
-    bar: Iterable[Batch] = tqdm(batches, task, unit="batch", leave=False, disable=not progress)
-    return bar
 
 
 def by_sample(tensor: Tensor, value: tf.Tensor, samples: int) -> Array:

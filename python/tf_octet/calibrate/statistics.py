@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_octet.calibrate import samples
 from tf_octet.calibrate.moments import LayerInputs
 from tf_octet.calibrate.peaks import ROWS, Peaks, outlier_row
+from tf_octet.calibrate.progress import shown
 from tf_octet.calibrate.rows import RowExamples
 from tf_octet.calibrate.sensitivity import Sensitivity, probes
 from tf_octet.frontend.spool import Spool, as_arrays
@@ -90,7 +91,7 @@ def collect(
         statistics.ignored = np.concatenate(numbers)[suspects].tolist()
     statistics.outputs = outputs
     random = np.random.default_rng(0)
-    for batch in samples.shown(samples.spread(graph, batches, probed_samples), "Probing", progress):
+    for batch in shown(samples.spread(graph, batches, probed_samples), "Probing", progress):
         for probe in probes(graph, batch, random, logits):
             if probe.tensor in statistics.sensitivity:
                 statistics.sensitivity[probe.tensor].add(probe, samples.size(batch))
@@ -122,10 +123,10 @@ def _forward(
         set(ordered),
         {node: reason for node in ordered if (reason := node.too_small(None))},
     )
-    shown = samples.shown(batches, "Calibrating", progress)
+    counted = shown(batches, "Calibrating", progress)
     statistics.outputs = Spool(
         as_arrays(_observe(graph, batch, numbers.start, statistics))
-        for batch, numbers in zip(shown, samples.numbered(batches), strict=True)
+        for batch, numbers in zip(counted, samples.numbered(batches), strict=True)
     )
     for node in layers:
         if node in statistics.unreached:

@@ -5,7 +5,6 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,16 +20,6 @@ from tf_octet.ops.library import isa
 
 _ROUNDS = 5
 _MIN_CALLS = 2
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("model", type=Path, help="a folder that tf-octet saved, or a float model")
-    add("--layers", action="store_true", help="profile each layer of an int8 model")
-    add("--batch", type=data_files.positive, help="samples a call (default: 1)")
-    add("--threads", type=data_files.positive, help="default: one for each core")
-    add("--seconds", type=float, default=2.0, help="time to measure for (default: %(default)s)")
-    data_files.add_arguments(parser, required=False)
 
 
 def run(args: argparse.Namespace) -> Result:

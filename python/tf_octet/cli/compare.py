@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,17 +17,7 @@ from tf_octet.frontend.data import batches
 from tf_octet.ir.graph import Array
 from tf_octet.model.runnable import drift_of
 
-_MAX_SAMPLES = 1000
 _MOST_LISTED = 10
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("float", type=Path, help=".keras, .h5 or a SavedModel folder")
-    add("int8", type=Path, help="a folder that tf-octet saved")
-    data_files.add_arguments(parser, required=True)
-    add("--samples", type=data_files.positive, default=_MAX_SAMPLES, help="default: %(default)s")
-    add("-q", "--quiet", action="store_true", help="show no progress bar")
 
 
 @dataclasses.dataclass

@@ -8,47 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from _tf_octet_main.messages import note
 from tf_octet.cli import models, records
 from tf_octet.cli.images import NORMALIZATIONS, ImageReader, Normalization
 from tf_octet.cli.models import Model
-from tf_octet.cli.output import note
 from tf_octet.frontend.data import batches
 
 _DEFAULT_SIZE = (224,)
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
-def _size(text: str) -> tuple[int, ...]:
-    return tuple(map(positive, text.lower().split("x")))
-
-
-def _numbers(text: str) -> tuple[float, ...]:
-    try:
-        return tuple(map(float, text.split(",")))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not like 127.5 or 124,116,104") from None
-
-
-def add_arguments(parser: argparse.ArgumentParser, *, required: bool) -> None:
-    models.add_arguments(parser)
-    add = parser.add_argument_group("data").add_argument
-    add(
-        "--data",
-        type=Path,
-        required=required,
-        help=".npy, .npz, a TFRecord file or a folder of images",
-    )
-    add("--key", help="the array to use from an .npz file, or the feature of a tf.Example")
-    add("--size", type=_size, metavar="HxW", help="image size, if the model leaves it free")
-    add("--stretch", action="store_true", help="resize images without cropping them")
-    add("--normalize", choices=NORMALIZATIONS, help="default: none, for values from 0 to 255")
-    add("--mean", type=_numbers, metavar="R,G,B", help="subtracted from values of 0 to 255")
-    add("--std", type=_numbers, metavar="R,G,B", help="divides the values after that")
 
 
 def open_with_data(path: Path, args: argparse.Namespace, limit: int) -> tuple[Model, Any]:

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import ExifTags, Image, ImageOps
 
-from tf_octet.cli.output import note
+from _tf_octet_main.messages import note
 from tf_octet.ir.graph import Array
 
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")

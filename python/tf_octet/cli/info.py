@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Mapping
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -13,12 +12,6 @@ from tf_octet.cli import reports, self_test
 from tf_octet.cli.models import Model, open_model, size_on_disk
 from tf_octet.cli.output import Result, table
 from tf_octet.ops import library
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, nargs="?", help="an int8 or a float model")
-    parser.add_argument("--self-test", action="store_true", help="check the kernels on this CPU")
-    reports.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> Result:

@@ -6,7 +6,7 @@ import importlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,33 +43,15 @@ class Model:
 
     @property
     def output_specs(self) -> dict[str, tf.TensorSpec]:
-        outputs = self.interface.outputs
-        specs = _tensors(outputs)
-        named = isinstance(outputs, Mapping) and len(outputs) == len(specs)
-        names = sorted(outputs) if named else [f"output_{i}" for i in range(len(specs))]
-        return dict(zip(names, specs, strict=True))
+        return dict(zip(self.interface.output_names, _tensors(self.interface.outputs), strict=True))
 
     def predict(self, inputs: Sequence[Array]) -> list[Array]:
         """The results, in the order of `output_specs`."""
         return [np.asarray(tensor) for tensor in _tensors(self.call(inputs))]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("float model").add_argument
-    add(
-        "--import",
-        dest="modules",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="a module or a .py file that defines the model's custom layers",
-    )
-    add("--inputs", nargs="+", metavar="NAME", help="a frozen graph's input tensors")
-    add("--outputs", nargs="+", metavar="NAME", help="a frozen graph's output tensors")
-
-
 def open_given(path: Path, args: argparse.Namespace, example: Any = None) -> Model:
-    """`open_model` with the options of `add_arguments`."""
+    """`open_model` with the options for a float model."""
     for name in args.modules:
         keras.saving.get_custom_objects().update(_definitions(name))
     # Under their own names, as the outputs that are found in a graph are.

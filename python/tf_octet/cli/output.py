@@ -1,12 +1,13 @@
-"""What the commands print. Results go to standard output, and everything else to standard error."""
+"""The commands' results, which go to standard output."""
 
 import json
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
+
+from _tf_octet_main.messages import one_line
 
 
 class Result(NamedTuple):
@@ -14,15 +15,6 @@ class Result(NamedTuple):
 
     text: str
     figures: Mapping[str, Any]
-
-
-def note(text: str) -> None:
-    print(f"tf-octet: {one_line(text)}", file=sys.stderr)
-
-
-def one_line(text: str) -> str:
-    """Keeps names from files and models from breaking lines or steering the terminal."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 
 def table(rows: Sequence[Sequence[Any]], headers: Sequence[str] = (), text_columns: int = 2) -> str:

@@ -1,4 +1,4 @@
-"""The options that write a model's report to files."""
+"""Writes a model's report to files."""
 
 import argparse
 from pathlib import Path
@@ -6,12 +6,6 @@ from pathlib import Path
 from tf_octet.report import Report
 
 _WRITERS = {".html": Report.write_html, ".json": Report.write_json}
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("report").add_argument
-    add("--report", type=Path, action="append", default=[], metavar="FILE", help=".html or .json")
-    add("--tensorboard", type=Path, metavar="DIR", help="write the report for TensorBoard")
 
 
 def check_apart(target: Path, kept: Path) -> None:

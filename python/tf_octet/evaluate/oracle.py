@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet.calibrate import samples
+from tf_octet.calibrate.progress import shown
 from tf_octet.evaluate.fidelity import LIMIT_DB, Sqnr, energy, judged_tensors, paired_rows
 from tf_octet.frontend.spool import Spool, as_arrays
 from tf_octet.ir import execute
@@ -49,7 +50,7 @@ class Oracle:
 
     def run(self, run: Run) -> Iterator[list[Array]]:
         self.state.reset()
-        for batch in samples.shown(self.batches, "Comparing", self._progress):
+        for batch in shown(self.batches, "Comparing", self._progress):
             yield as_arrays(run(batch))
 
     @functools.cached_property

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_octet.backend.lower import lower
 from tf_octet.calibrate import samples
+from tf_octet.calibrate.progress import shown
 from tf_octet.calibrate.sensitivity import probes
 from tf_octet.evaluate.fidelity import Sqnr, is_refused_nan
 from tf_octet.evaluate.own_errors import OwnErrors
@@ -84,7 +85,7 @@ class Survey:
         converted = execute.as_function(lower(graph, plan, list(self.values)))
         random = np.random.default_rng(0)
         state.reset()
-        for batch in samples.shown(batches, "Measuring", progress):
+        for batch in shown(batches, "Measuring", progress):
             restore_state = state.snapshot()
             try:
                 actual = dict(zip(self.values, converted(*batch), strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import tensorflow as tf
 from tf_octet.backend.export import Export, export, export_original
 from tf_octet.backend.lower import lower
 from tf_octet.calibrate import samples
+from tf_octet.evaluate import speed
 from tf_octet.evaluate.fidelity import LIMIT_DB, detections, is_refused_nan, judged_tensors
 from tf_octet.evaluate.oracle import Oracle, compare
 from tf_octet.evaluate.survey import Survey
@@ -41,6 +43,7 @@ class Trials:
         self._inner_values = Spool(oracle.run(run) if self._inner else ())
         self._exports: dict[Plan, Export] = {}
         self._scores: dict[Plan, dict[Tensor, float]] = {}
+        self._agreements: dict[Plan, list[float]] = {}
         self._surveys: dict[Plan, Survey] = {}
 
     @property
@@ -75,6 +78,7 @@ class Trials:
         selected = detections(graph).intersection(self._judged)
         unordered = [index for index, tensor in enumerate(graph.outputs) if tensor in selected]
         differences = compare(oracle.outputs, oracle.run(run), unordered)
+        self._agreements[plan] = [each.agreement for each in differences]
         found = dict(zip(graph.outputs, differences, strict=True))
         if self._inner:
             inner = execute.as_function(lower(graph, plan, self._inner))
@@ -84,6 +88,38 @@ class Trials:
 
     def sqnr(self, plan: Plan) -> float:
         return min(self.scores(plan).values(), default=LIMIT_DB)
+
+    def fidelity(self, plan: Plan) -> list[tuple[str, float | None, float | None]]:
+        """Each output's name, and its SQNR if it is judged or its agreement if it is discrete."""
+        prepared, scores = self._prepared, self.scores(plan)
+        key, part = next(iter(prepared.parts.items()))
+        found = []
+        for name, index in zip(prepared.interfaces[key].output_names, part.outputs, strict=True):
+            tensor = prepared.graph.outputs[index]
+            is_counted = plan in self._agreements and not (
+                tensor.dtype.is_floating or tensor.dtype.is_complex
+            )
+            found.append(
+                (name, scores.get(tensor), self._agreements[plan][index] if is_counted else None)
+            )
+        return found
+
+    def times(self, plan: Plan) -> tuple[float, float, int] | None:
+        """Milliseconds for the original and for the plan, and the number of samples in a call."""
+        prepared = self._prepared
+        if self._oracle.failure or self.sqnr(plan) <= -LIMIT_DB:
+            return None
+        key, part = next(iter(prepared.parts.items()))
+        models = prepared.original, self.export(plan).module
+        for batch in (
+            samples.spread(prepared.graph, self._oracle.batches, 1)[0],
+            self._oracle.batches[0],
+        ):
+            inputs = [batch[i] for i in part.inputs]
+            with contextlib.suppress(tf.errors.OpError):  # A model may refuse a lone sample.
+                before, after = speed.median_ms([functools.partial(m, key, inputs) for m in models])
+                return before, after, samples.size(batch)
+        return None
 
     def survey(self, plan: Plan) -> Survey:
         if plan not in self._surveys:

@@ -55,6 +55,7 @@ class Source:
         created: The variables and tables that stand in for those of a TensorFlow 1 graph.
         notes: What the report should say of its interface.
         language: For a language model that can generate.
+        name: Its file's, or its own.
     """
 
     root: Any
@@ -64,6 +65,7 @@ class Source:
     created: Sequence[Any] = ()
     notes: Sequence[str] = ()
     language: Language | None = None
+    name: str = ""
 
 
 def arguments_of(function: Any) -> dict[str, Any]:

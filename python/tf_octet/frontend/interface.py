@@ -82,6 +82,15 @@ class Interface:
             return True
         return all(size in (None, actual) for size, actual in zip(sizes, shape, strict=True))
 
+    @property
+    def output_names(self) -> list[str]:
+        """For the flat list of outputs: the keys of a plain dict, or else numbers."""
+        leaves = tf.nest.flatten(self.outputs, expand_composites=True)
+        count = sum(leaf is not None for leaf in leaves)
+        if isinstance(self.outputs, Mapping) and len(self.outputs) == count:
+            return list(map(str, sorted(self.outputs)))
+        return [f"output_{i}" for i in range(count)]
+
     def pack_inputs(self, flat: Sequence[Any]) -> list[Any]:
         return list(tf.nest.pack_sequence_as(self.specs, list(flat), expand_composites=True))
 

@@ -68,7 +68,5 @@ class Original:
     def __call__(self, key: Key, inputs: Sequence[Any]) -> list[tf.Tensor]:
         """From a flat list of inputs to one of outputs."""
         function = self._functions[key]
-        pairs = zip(inputs, function.inputs, strict=False)
-        tensors = [tf.convert_to_tensor(value, parameter.dtype) for value, parameter in pairs]
         captures = [self._copies.get(id(c), c) for c in function.captured_inputs]
-        return list(_tf_private.call_with_captures(function, tensors, captures))
+        return list(_tf_private.call_with_captures(function, inputs, captures))

@@ -41,7 +41,7 @@ def open_source(
     """
     if isinstance(model, Source):
         return model, data
-    folder = None
+    folder, name = None, _name_of(model)
     if isinstance(model, str | os.PathLike):
         path = paths.local(model)
         folder = saved_models.folder_of(path)
@@ -59,7 +59,14 @@ def open_source(
         source, data = _open_functions(model, data)
     if folder:
         source = dataclasses.replace(source, serving=saved_models.serving_of(folder))
-    return translate(source), data
+    return dataclasses.replace(translate(source), name=name), data
+
+
+def _name_of(model: Any) -> str:
+    if isinstance(model, str | os.PathLike):
+        return Path(os.path.abspath(model)).name
+    names = (getattr(model, attribute, None) for attribute in ("name", "__name__"))
+    return next((name for name in names if isinstance(name, str) and name), "model")
 
 
 def _load_file(path: Path) -> Any:

@@ -22,7 +22,7 @@ from tf_octet.frontend.interface import Interface
 from tf_octet.model import borrowing, folder, gradient
 from tf_octet.model.generator import Generator
 from tf_octet.model.outputs import Outputs
-from tf_octet.report import Report
+from tf_octet.report.report import Report, with_speed
 
 Model = TypeVar("Model", bound="Runnable")
 
@@ -152,7 +152,7 @@ class Runnable(tf.Module):
             ValueError: With `portable`, an op of tf-octet's in the model has no stock form.
         """
         parameters = list(self._parts.interface.parameters)
-        metadata = {"parameters": parameters, "report": self.report.to_dict()}
+        metadata = {"parameters": parameters, "report": with_speed(self.report)}
         metadata["attributes"] = self._parts.attributes
         if self._parts.generator:
             metadata["preprocessor"] = self._parts.preprocessor

@@ -23,6 +23,10 @@ def for_weights() -> Any:
     return tf.device("/CPU:0") if gpu_is_refused() else contextlib.nullcontext()
 
 
+def has_usable_gpu() -> bool:
+    return bool(tf.config.list_logical_devices("GPU")) and not gpu_is_refused()
+
+
 @functools.cache
 def gpu_is_refused() -> bool:
     if not tf.config.list_logical_devices("GPU"):

@@ -11,6 +11,7 @@ import numpy as np
 import threadpoolctl
 
 from tf_octet.calibrate import ranges, samples
+from tf_octet.calibrate.progress import shown
 from tf_octet.calibrate.statistics import collect
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.plan import NO_SMOOTHING, Encoding, Placement, Plan, Smoothing, Tie, Weights
@@ -69,6 +70,7 @@ class Planner:
     ) -> None:
         self.graph = graph
         self.effort = effort
+        self._progress = progress
         self._floats = without_weights(graph) if effort.language else {}
         self.candidates = place(graph, self._floats).int8
         with _one_blas_thread():
@@ -151,7 +153,7 @@ class Planner:
         fixed = place(self.graph, self._unfit, self._rangeless)
         choices = {
             node: self._smooth(node, scheme=WEIGHT_CODES)
-            for node in self.statistics.row_examples
+            for node in shown(self.statistics.row_examples, "Smoothing", self._progress, "layer")
             if node in fixed.int8 and node not in self._rangeless
         }
         if not choices:
@@ -191,7 +193,7 @@ class Planner:
             if coding.is_dynamic
         }
         weights: dict[Node, Weights] = {}
-        for node, coding in placement.int8.items():
+        for node, coding in shown(placement.int8.items(), "Rounding", self._progress, "layer"):
             if isinstance(node, Operator) and coding.weights:
                 smoothing = smoothings.get(node, NO_SMOOTHING)
                 scale = encodings[node.inputs[0]].scale if coding.needs_ranges else smoothing.scale

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from tf_octet.report import text
+from tf_octet.report import text, verdict
 from tf_octet.report.rows import Contents, Row
 
 _TEMPLATES = jinja2.Environment(
@@ -37,6 +37,7 @@ def _render(template: str, report: Contents) -> str:
         report=report,
         rows=rows,
         text=text,
+        verdict=verdict,
         share_axis=_axis([0.0, *(100 * row.error_share for row in rows)], 5),
         sqnr_axis=_axis(_decibels(rows), 10),
         bars=_bars,

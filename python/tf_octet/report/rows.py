@@ -51,6 +51,61 @@ class Row:
 
 
 @dataclasses.dataclass(frozen=True)
+class Output:
+    """How one output follows the float model's on the calibration data.
+
+    Attributes:
+        name: Its key, or its number.
+        sqnr: In dB, unless it is discrete or was selected by scores.
+        agreement: The share of equal values, 0 to 1, if it is discrete.
+    """
+
+    name: str
+    sqnr: float | None
+    agreement: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Speed:
+    """The median call of both models, on the CPU that converted them.
+
+    Attributes:
+        float_ms: Milliseconds for the float model.
+        int8_ms: Milliseconds for the int8 model.
+        batch: The number of samples in a call.
+        isa: The family of kernels that ran.
+    """
+
+    float_ms: float
+    int8_ms: float
+    batch: int
+    isa: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """What the report opens with.
+
+    Attributes:
+        name: The float model's.
+        float_bytes: The size of its weights, with 16-bit ones counted as float32.
+        int8_bytes: The size of the result's weights and scales.
+        outputs: Empty without data.
+        fast: Whether the costly accuracy steps were skipped.
+        is_language_model: Whether its outputs are logits for the next token.
+        speed: None without data. Reports are equal whatever their speeds.
+    """
+
+    name: str
+    float_bytes: int
+    int8_bytes: int
+    outputs: tuple[Output, ...] = ()
+    fast: bool = False
+    is_language_model: bool = False
+    speed: Speed | None = dataclasses.field(default=None, compare=False)
+
+
+@dataclasses.dataclass(frozen=True)
 class Contents:
     """Everything that a report knows.
 
@@ -59,12 +114,14 @@ class Contents:
         sqnr: In dB, of the worst output on calibration samples.
         samples: The number of samples behind the rows' figures.
         notes: Sentences on the budget, the data and whatever else stayed float.
+        verdict: Size, speed and fidelity. A model that an older release saved has none.
     """
 
     rows: tuple[Row, ...] = ()
     sqnr: float | None = None
     samples: int = 0
     notes: tuple[str, ...] = ()
+    verdict: Verdict | None = None
 
     @property
     def layers(self) -> tuple[Row, ...]:

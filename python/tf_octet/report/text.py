@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tabulate import tabulate
 
+from tf_octet.report import verdict
 from tf_octet.report.rows import Contents, Row
 
 HEADERS = ("Layer", "Kind", "Runs in", "Own dB", "So far dB", "Share", "Clipped", "Multiply-adds")
@@ -61,7 +62,12 @@ def sections(report: Contents) -> dict[str, list[str]]:
 def as_text(report: Contents) -> str:
     rows = [[_printable(cell) for cell in cells(row)] for row in listed(report)]
     align = ["left" if i < TEXT_COLUMNS else "right" for i in range(len(HEADERS))]
-    parts = [tabulate(rows, HEADERS, colalign=align, disable_numparse=True)] if rows else []
+    parts = []
+    if found := report.verdict:
+        opening = (f"{label + ':':8}{line}" for label, line in verdict.lines(report, found))
+        parts.append("\n".join(map(_printable, [verdict.headline(report, found), *opening])))
+    if rows:
+        parts.append(tabulate(rows, HEADERS, colalign=align, disable_numparse=True))
     parts.append(summary(report))
     for heading, lines in sections(report).items():
         parts.append("\n".join([f"{heading}:", *(f"- {_printable(line)}" for line in lines)]))

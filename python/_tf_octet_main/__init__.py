@@ -1,7 +1,7 @@
 """Starts the `tf-octet` command.
 
-This module is outside the package because importing `tf_octet` loads TensorFlow, which reads its
-log level once, as it loads.
+This is outside `tf_octet`, because importing that loads TensorFlow. Loading takes seconds, which
+help and usage errors should not wait for, and fixes TensorFlow's log level.
 """
 
 import importlib
@@ -10,18 +10,21 @@ import os
 import sys
 import warnings
 
+from _tf_octet_main.arguments import make_parser
+
 _INTERRUPTED = 130
 _STDERR = 2
 
 
 def main() -> int:
+    args = make_parser().parse_args()
     os.environ["KERAS_BACKEND"] = "tensorflow"
     try:
         if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
             _load_tensorflow_quietly()
         from tf_octet import cli
 
-        return cli.main()
+        return cli.run(args)
     except ImportError as error:
         print(f"tf-octet: error: {error}", file=sys.stderr)
         return 1

@@ -6,7 +6,7 @@ PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 BUILD_REQUIRES := $(shell sed -n '/^requires = /{s/.*\[\(.*\)\]/\1/; s/", /" /g; p}' pyproject.toml)
 BUILD_REQUIRES += $(shell sed -n 's/^SUPPORTED = //p' tools/build_backend.py)
 
-.PHONY: library test test-extended fuzz record demo dist clean
+.PHONY: library test test-extended docs fuzz record demo dist clean
 .NOTPARALLEL:
 
 library: $(VENV)/.tf-octet-tools
@@ -21,6 +21,9 @@ test: library $(VENV)/.tf-octet-extra-dev
 
 test-extended: library $(VENV)/.tf-octet-extra-dev
 	$(PYTEST) --dist loadfile -m extended $(PYTEST_ARGS)
+
+docs: $(VENV)/.tf-octet-extra-dev
+	$(BIN)/mkdocs build
 
 MINUTES ?= 30
 fuzz: library $(VENV)/.tf-octet-extra-dev

@@ -1,7 +1,7 @@
 """Compiles tf_ops/ into one shared object against the installed TensorFlow.
 
 Ninja does the work, so builds are parallel and follow changes to headers and flags.
-docs/building.md lists the environment variables.
+docs/reference/install.md lists the environment variables.
 """
 
 import os

@@ -1,4 +1,5 @@
-// Runs a quantized SavedModel through TensorFlow's C API, with no Python. See docs/serving.md.
+// Runs a quantized SavedModel through TensorFlow's C API, with no Python.
+// See docs/how-to/deployment.md.
 //
 //   serve [-l libtf_octet.so] MODEL SIZE... <input >output
 //

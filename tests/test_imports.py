@@ -1,4 +1,4 @@
-"""Imports point one way, in the order that docs/architecture.md gives."""
+"""Imports point one way, in the order that docs/internals/architecture.md gives."""
 
 import ast
 import graphlib
@@ -34,7 +34,7 @@ GRAPH = {m: {i for i in imports(m) if i in MODULES} for m in MODULES}
 
 
 def test_each_part_imports_only_those_after_it():
-    text = (ROOT / "docs" / "architecture.md").read_text()
+    text = (ROOT / "docs/internals/architecture.md").read_text()
     order = re.search(r"^cli > .*$", text, re.MULTILINE).group().split(" > ")
 
     def place(module):

@@ -1,6 +1,7 @@
 """Times ResNet-50's convolutions on a GPU beside cuDNN and cuBLASLt. It needs no TensorFlow.
 
-tests/cuda/on_gpu.py builds the library that it takes, and runs it. docs/gpu.md has the method.
+tests/cuda/on_gpu.py builds the library that it takes, and runs it.
+docs/internals/gpu.md has the method.
 """
 
 import argparse

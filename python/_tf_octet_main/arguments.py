@@ -23,13 +23,7 @@ class _Parser(argparse.ArgumentParser):
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tf-octet", description="int8 models that are still TensorFlow models.")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, add_arguments, meaning in (
-        ("quantize", _quantize, "Convert a float model to int8."),
-        ("compare", _compare, "Measure how closely an int8 model follows its float model."),
-        ("bench", _bench, "Time a float or int8 model on the CPU."),
-        ("info", _info, "Describe this installation, or a model."),
-        ("serve", _serve, "Serve models with TensorFlow Serving's protocols and flags."),
-    ):
+    for name, (add_arguments, meaning) in COMMANDS.items():
         command = commands.add_parser(name, help=meaning, description=meaning)
         add_arguments(command)
         if name != "serve":
@@ -216,3 +210,12 @@ def _report_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("report").add_argument
     add("--report", type=Path, action="append", default=[], metavar="FILE", help=".html or .json")
     add("--tensorboard", type=Path, metavar="DIR", help="write the report for TensorBoard")
+
+
+COMMANDS = {
+    "quantize": (_quantize, "Convert a float model to int8."),
+    "compare": (_compare, "Measure how closely an int8 model follows its float model."),
+    "bench": (_bench, "Time a float or int8 model on the CPU."),
+    "info": (_info, "Describe this installation, or a model."),
+    "serve": (_serve, "Serve models with TensorFlow Serving's protocols and flags."),
+}

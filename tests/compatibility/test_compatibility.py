@@ -1,4 +1,4 @@
-"""Programs and saved models of earlier releases keep working: see docs/saved-format.md."""
+"""Programs and saved models of earlier releases keep working: see CONTRIBUTING.md."""
 
 import argparse
 import json

@@ -401,6 +401,7 @@ struct RecurrentCase : Case {
     r.steps = Int(0, 4);
     r.batch = Chance(10) ? Int(25, 80) : Int(1, 7);
     r.units = r.batch > 7 ? Int(1, 9) : Chance(70) ? Int(1, 33) : OneOf({48, 64, 65});
+    if (seed % 25 == 3) r.batch = 1, r.units = Int(296, 330);  // The threads share each step.
     for (int64_t* size : {&r.x_batch, &r.mask_batch, r.state_batch, r.state_batch + 1}) {
       *size = Chance(20) ? 1 : r.batch;
     }

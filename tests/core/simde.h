@@ -35,9 +35,11 @@ static inline __m512i RoundLanes(__m512 in) {
 #undef _mm512_cvtps_epi32
 #define _mm512_cvtps_epi32 RoundLanes
 #undef _mm512_cvtepu8_epi32
+#undef _mm512_cvtepi8_epi32
 #undef _mm512_cvtepu8_epi16
 #undef _mm512_cvtepi32_epi8
 #define _mm512_cvtepu8_epi32 ConvertLanes<uint8_t, int32_t, 16, __m512i>
+#define _mm512_cvtepi8_epi32 ConvertLanes<int8_t, int32_t, 16, __m512i>
 #define _mm512_cvtepu8_epi16 ConvertLanes<uint8_t, int16_t, 32, __m512i>
 #define _mm512_cvtepi32_epi8 ConvertLanes<int32_t, uint8_t, 16, __m128i>
 

@@ -151,6 +151,10 @@ void CheckDynamicEdge(uint32_t seed, Comparison& compare) {
   e.scale = c.Parameter(outputs, 0.5, 2);
   e.type = Type::kFloat;
   compare.DynamicMatMul({x, rows, {c.Floats(1, 1, 1), 0}, {}}, shape, weights, e);
+  if (deep || rows > 200) return;
+  const FilterShape narrow{.inputs = inputs, .outputs = 128 * DivideUp(outputs, 128), .bits = 4};
+  e.scale = c.Parameter(narrow.outputs, 0.5, 2);
+  compare.DynamicMatMul({x, rows, {c.Floats(1, 1, 1), 0}, {}}, narrow, c.Blocks(narrow), e);
 }
 
 void CheckNorm(uint32_t seed, Comparison& compare) {

@@ -1,4 +1,4 @@
-"""The model ops against docs/arithmetic.md, restated in NumPy and stock TensorFlow."""
+"""The model ops against docs/internals/arithmetic.md, restated in NumPy and stock TensorFlow."""
 
 # ruff: noqa: C408  (these dicts are keyword arguments)
 

@@ -1,4 +1,4 @@
-"""The recurrent ops against docs/arithmetic.md, in NumPy."""
+"""The recurrent ops against docs/internals/arithmetic.md, in NumPy."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The model ops that read floats against docs/arithmetic.md, restated in NumPy."""
+"""The model ops that read floats against docs/internals/arithmetic.md, restated in NumPy."""
 
 # ruff: noqa: C408  (these dicts are keyword arguments)
 

@@ -1,4 +1,4 @@
-// The epilogue of docs/arithmetic.md on quads. Its bits rest on nvcc's -fmad=false.
+// The epilogue of docs/internals/arithmetic.md on quads. Its bits rest on nvcc's -fmad=false.
 #ifndef TF_OPS_CUDA_EPILOGUE_CUH_
 #define TF_OPS_CUDA_EPILOGUE_CUH_
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "tf_ops/core/base/memory.h"
 #include "tf_ops/cuda/api.h"
 
 namespace octet::cuda {

@@ -1,5 +1,5 @@
-// The model ops of docs/model-ops.md. Saved models outlive releases, so a signature here may gain
-// an attribute with a default, and change in no other way.
+// The model ops of docs/reference/model-ops.md. Saved models outlive releases, so a signature here
+// may gain an attribute with a default, and change in no other way.
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"

@@ -14,7 +14,11 @@ class QuantizedModel(Runnable):
     """An int8 model, called like the float model that it came from.
 
     It works eagerly and inside `tf.function`, from any number of threads. Get one from `quantize`
-    or `load`.
+    or `load`. It is a `tf.Module` with the float model's other exported methods, and pickles as its
+    saved folder. It has no gradient: an eager tape raises `LookupError` on its way back through it.
+
+    A contiguous, writable NumPy input of 64 KB or more may be read in place, so other threads must
+    not write to it during the call.
     """
 
     def to_keras(self) -> keras.Model:

@@ -11,7 +11,7 @@ from tf_octet.ops.operand import TensorLike
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Epilogue:
-    """What turns an op's sums `t` into its output, in the order of docs/arithmetic.md.
+    """What turns an op's sums `t` into its output, in the order of docs/internals/arithmetic.md.
 
     Attributes:
         scale: Multiplies `t`. Like `bias` and the other scales, a scalar or one per channel.

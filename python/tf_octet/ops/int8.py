@@ -1,4 +1,4 @@
-"""The model ops, as `ops.int8`. docs/model-ops.md is their reference."""
+"""The model ops, as `ops.int8`. docs/reference/model-ops.md is their reference."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The model ops that read floats, also in `ops.int8`. docs/model-ops.md is their reference."""
+"""The model ops that read floats, also in `ops.int8`. See docs/reference/model-ops.md."""
 
 from __future__ import annotations
 

@@ -45,7 +45,7 @@ FROM_TRAINING = (
 
 
 class QuantizationWarning(UserWarning):
-    """The int8 model is probably useless."""
+    """The int8 model is probably useless. The message says what to try."""
 
 
 def on_result(report: Contents, on_data: Sequence[str]) -> str | None:

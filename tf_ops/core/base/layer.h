@@ -41,7 +41,7 @@ class Layer {
   bool ComputeAll(const Operands& operands, uint8_t* scratch, Ahead next = {}) const;
 
   // Shares the tiles among the pool's threads. Throws std::bad_alloc.
-  bool Run(const Pool& pool, const Operands& operands, const Layer* next = nullptr) const;
+  virtual bool Run(const Pool& pool, const Operands& operands, const Layer* next = nullptr) const;
 
  protected:
   int64_t tiles_ = 0, scratch_bytes_ = 0;

@@ -1,5 +1,5 @@
 // Plain descriptions of an op's work, shared by the reference, the CPU kernels and the CUDA
-// kernels. docs/arithmetic.md says what they compute.
+// kernels. docs/internals/arithmetic.md says what they compute.
 #ifndef TF_OPS_CORE_BASE_TYPES_H_
 #define TF_OPS_CORE_BASE_TYPES_H_
 

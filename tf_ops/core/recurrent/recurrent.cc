@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tf_ops/core/base/float_mode.h"
 #include "tf_ops/core/base/memory.h"
 #include "tf_ops/core/base/window.h"
 #include "tf_ops/core/conv/methods.h"
@@ -11,26 +12,30 @@ namespace {
 
 // More samples at once would push the weights out of the cache.
 constexpr int64_t kMostRows = 24;
+// With fewer weights, a step's product is over before the threads have met.
+constexpr int64_t kLeastSharedWeights = 1 << 18;
 
-std::unique_ptr<Layer> PrepareProduct(const RecurrentOp& op, int64_t rows, const Family& family) {
+std::unique_ptr<Layer> PrepareProduct(const RecurrentOp& op, int64_t rows, const Target& target) {
   ConvOp product;
   product.epilogue.type = Type::kInt32;
   product.window = MatrixWindow(rows, op.recurrence.units);
   product.shape = op.recurrence.shape();
   product.filter = op.filter;
-  return Prepare(product, {family, 1});
+  return Prepare(product, target);
 }
 
-// A tile takes some samples through all the steps, so the threads never wait for each other. The
-// states live in the output's last rows.
+// A tile takes some samples through all the steps, so the threads never wait for each other. For a
+// lone sample they share each step's product instead, and each keeps its part of the weights in its
+// cache. The states live in the output's last rows.
 class RecurrentLayer : public Layer {
  public:
   RecurrentLayer(const RecurrentOp& op, const Target& target) : family_(target.family), op_(op) {
     const Recurrence& r = op.recurrence;
     rows_ = DivideUp(r.batch, RoundUp(DivideUp(r.batch, kMostRows), target.threads));
     tiles_ = DivideUp(r.batch, rows_);
-    product_ = PrepareProduct(op, rows_, family_);
-    if (r.batch % rows_) last_product_ = PrepareProduct(op, r.batch % rows_, family_);
+    shares_steps_ = r.batch == 1 && r.units * r.shape().outputs >= kLeastSharedWeights;
+    product_ = PrepareProduct(op, rows_, {family_, shares_steps_ ? target.threads : 1});
+    if (r.batch % rows_) last_product_ = PrepareProduct(op, r.batch % rows_, {family_, 1});
     // Scratch: the sums, one row of floats, the codes, and then the product's own.
     stage_at_ = RoundUp(rows_ * r.shape().outputs * sizeof(int32_t), kCacheLine);
     codes_at_ = stage_at_ + RoundUp(r.units * sizeof(float), kCacheLine) + kCacheLine;
@@ -40,6 +45,21 @@ class RecurrentLayer : public Layer {
   }
 
   bool Compute(int64_t tile, const Operands& operands, Scratch& scratch) const override {
+    Walk(tile, operands, scratch.data, nullptr);
+    return true;
+  }
+
+  bool Run(const Pool& pool, const Operands& operands, const Layer* next) const override {
+    if (!shares_steps_ || pool.spare_threads() < 2) return Layer::Run(pool, operands, next);
+    const Buffer scratch(product_at_);
+    const IeeeFloatMode mode;
+    Walk(0, operands, scratch.data(), &pool);
+    return true;
+  }
+
+ private:
+  // The products run on `pool`, if there is one.
+  void Walk(int64_t tile, const Operands& operands, uint8_t* scratch, const Pool* pool) const {
     const Recurrence& r = op_.recurrence;
     const RecurrentInputs in = op_.Inputs(operands);
     const int64_t first = tile * rows_, rows = std::min(rows_, r.batch - first);
@@ -53,8 +73,8 @@ class RecurrentLayer : public Layer {
         std::copy_n(from, r.units, h + s * plane + i * r.units);
       }
     }
-    auto* const sums = reinterpret_cast<int32_t*>(scratch.data);
-    uint8_t* const codes = scratch.data + codes_at_;
+    auto* const sums = reinterpret_cast<int32_t*>(scratch);
+    uint8_t* const codes = scratch + codes_at_;
     RowEncoding encodings[kMostRows];
     for (int64_t t = 0; t < r.steps; ++t) {
       const auto is_live = [&](int64_t i) {
@@ -65,11 +85,12 @@ class RecurrentLayer : public Layer {
       if (i < rows) {
         family_.quantize_rows({.x = {h, rows, {kUnscaled, 0}, {kUnscaled + 1, 0}},
                                .channels = r.units,
-                               .stage = reinterpret_cast<float*>(scratch.data + stage_at_),
+                               .stage = reinterpret_cast<float*>(scratch + stage_at_),
                                .codes = codes,
                                .code_stride = r.units,
                                .encodings = encodings});
-        product.ComputeAll({{codes}, sums}, scratch.data + product_at_);
+        const Operands step{{codes}, sums};
+        pool ? product.Run(*pool, step) : product.ComputeAll(step, scratch + product_at_);
       }
       for (; i < rows; ++i) {
         if (!is_live(i)) continue;
@@ -83,12 +104,11 @@ class RecurrentLayer : public Layer {
       }
       std::copy_n(h, rows * r.units, out + t * plane);
     }
-    return true;
   }
 
- private:
   const Family& family_;
   const RecurrentOp op_;
+  bool shares_steps_;
   int64_t rows_, stage_at_, codes_at_, product_at_;
   std::unique_ptr<Layer> product_, last_product_;
 };

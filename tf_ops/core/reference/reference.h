@@ -1,5 +1,5 @@
-// docs/arithmetic.md as plain loops. Every CPU family and the CUDA kernels are held to these, bit
-// for bit. base/operation.h explains the arguments.
+// docs/internals/arithmetic.md as plain loops. Every CPU family and the CUDA kernels are held to
+// these, bit for bit. base/operation.h explains the arguments.
 #ifndef TF_OPS_CORE_REFERENCE_REFERENCE_H_
 #define TF_OPS_CORE_REFERENCE_REFERENCE_H_
 

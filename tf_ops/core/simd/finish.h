@@ -1,4 +1,4 @@
-// The epilogue of docs/arithmetic.md, which ends every op.
+// The epilogue of docs/internals/arithmetic.md, which ends every op.
 #ifndef TF_OPS_CORE_SIMD_FINISH_H_
 #define TF_OPS_CORE_SIMD_FINISH_H_
 

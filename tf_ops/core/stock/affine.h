@@ -1,5 +1,5 @@
 // TensorFlow's affine convention, in which a tensor is integer codes and a float range.
-// docs/stock-ops.md states it. The stock-compatible ops use it; the model ops do not.
+// docs/reference/stock-ops.md states it. The stock-compatible ops use it; the model ops do not.
 #ifndef TF_OPS_CORE_STOCK_AFFINE_H_
 #define TF_OPS_CORE_STOCK_AFFINE_H_
 

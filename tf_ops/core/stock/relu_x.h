@@ -1,4 +1,4 @@
-// The arithmetic of QuantizedReluX. docs/ops/quantized-relu-x.md defines it.
+// The arithmetic of QuantizedReluX. Its docstring in ops/stock.py defines it.
 #ifndef TF_OPS_CORE_STOCK_RELU_X_H_
 #define TF_OPS_CORE_STOCK_RELU_X_H_
 

@@ -65,7 +65,8 @@ class FallbackPass : public tensorflow::GraphOptimizationPass {
   }
 };
 
-REGISTER_OPTIMIZATION(tensorflow::OptimizationPassRegistry::POST_PLACEMENT, 100, FallbackPass);
+// After Grappler, which in a session places the bodies of the calls that it inlines. Before chains.
+REGISTER_OPTIMIZATION(tensorflow::OptimizationPassRegistry::POST_REWRITE_FOR_EXEC, 1, FallbackPass);
 
 }  // namespace
 }  // namespace octet

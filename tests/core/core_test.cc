@@ -475,10 +475,11 @@ int main(int argc, char** argv) {
 #else
   const auto built = {&kPortable, &kNeonDot, &kNeonI8mm};
 #endif
+  families = SupportedFamilies();  // This also asks Linux for AMX.
+  if (argc > 2) families.clear();
   for (const Family* family : built) {
     if (std::count(argv + 2, argv + argc, std::string(family->name))) families.push_back(family);
   }
-  if (argc == 2) families = SupportedFamilies();
   uint32_t cases = 0, first = 0;
   if (std::sscanf(argv[1], "%u@%u", &cases, &first) < 1) return 2;
   for (uint32_t i = 0; i < 3 * cases; ++i) CheckConv(3 * first + i, ConvCase(3 * first + i));

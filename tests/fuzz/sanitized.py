@@ -14,6 +14,8 @@ SANITIZERS = {
     "thread": ["-fsanitize=thread"],
 }
 FAMILIES = sorted({"portable", supported_isas()[-1]})
+# The amx family has only products of its own.
+_FOLDERS = [*FAMILIES, "avx512_vnni"] if "amx" in FAMILIES else FAMILIES
 _PROGRAMS = [Path("tests/core/core_test.cc"), Path("tests/fuzz/allocation_test.cc")]
 
 
@@ -21,7 +23,7 @@ def build(sanitizer, folder):
     """Returns core_test and allocation_test. The other families are the library's own objects."""
     flags = [*_COMMON, *SANITIZERS[sanitizer]]
     isas = sources(CONFIG["ISA_FOLDERS"][platform.machine()])
-    checked = {source: own for source, own in isas.items() if source.parent.name in FAMILIES}
+    checked = {source: own for source, own in isas.items() if source.parent.name in _FOLDERS}
     units = checked | dict.fromkeys([*_PROGRAMS, *BASELINE], ())
     objects = {source: ROOT / "build/native" / f"{source}.o" for source in isas}
     objects |= compile_all(CXX, {source: [*own, *flags] for source, own in units.items()}, folder)

@@ -10,6 +10,7 @@ from converting import sqnr
 from language_models import RunnerUpSampler, assert_continues, batch, decoder
 
 import tf_octet as octet
+from tf_octet.backend.decoding import write_in_place
 
 PROMPTS = batch([5, 9, 3], 20, seed=1)
 
@@ -31,6 +32,16 @@ def test_the_cache_changes_no_token(llama, lengths, length):
     result = llama[1].generate(prompts, stop_token_ids=None)
     assert result["padding_mask"].all()
     assert_continues(llama[1], prompts, result)
+
+
+def test_the_cache_is_not_copied():
+    heads = np.random.default_rng(0).random((2, 2, 3, 4), np.float32)
+    expected = np.zeros((2, 3, 5, 4), np.float32)
+    cache = tf.constant(expected.copy())
+    result = tf.function(write_in_place)(cache, heads, tf.constant([2, 3]))
+    expected[:, :, 2:4] = heads.transpose(0, 2, 1, 3)
+    np.testing.assert_array_equal(result, expected)
+    np.testing.assert_array_equal(cache, expected)
 
 
 def test_the_plain_call_gives_logits_from_fused_ops(llama):

@@ -1,15 +1,14 @@
 """Runs a language model's int8 graph on a few tokens at a time, with a cache of keys and values.
 
 The cache is `[batch, slot, token, channel]`. Each attention has a slot for each head of its keys,
-and then of its values. Attention reads the new tokens from its own inputs, so one scatter can add
-them to all slots after the step. Nothing else holds the cache by then, and it changes in place.
+and then of its values. Attention reads the new tokens from its own inputs, so one op can add
+them to all slots after the step.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from tf_octet.backend.lower import lower
@@ -104,23 +103,27 @@ class CachedDecoder:
         logits, hidden, *holders = execute.run(self._step, inputs, known=known)
         if holders:
             with tf.control_dependencies([hidden]):
-                cache = self._extended(cache, holders, positions)
+                shape = (batch, count, -1, self._size)
+                heads = tf.reshape(tf.concat(holders, -1), shape)
+                cache = write_in_place(cache, tf.gather(heads, self._picks, axis=2), positions)
         return [logits, hidden, cache]
 
-    def _extended(
-        self, cache: tf.Tensor, holders: Sequence[tf.Tensor], positions: tf.Tensor
-    ) -> tf.Tensor:
-        batch, count = tf.shape(cache)[0], tf.size(positions)
-        heads = tf.reshape(tf.concat(holders, -1), (batch, count, -1, self._size))
-        slots = np.outer(range(len(self._picks)), [0, 1, 0])
-        places = tf.range(batch)[:, None, None, None] * [1, 0, 0] + positions[:, None, None] * [
-            0,
-            0,
-            1,
-        ]
-        return tf.tensor_scatter_nd_update(
-            cache, places + slots, tf.gather(heads, self._picks, axis=2)
-        )
+
+def write_in_place(cache: tf.Tensor, heads: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    """Writes `heads`, which is `[batch, token, slot, channel]`, into the cache's own memory.
+
+    On a CPU, `tensor_scatter_nd_update` always copies. Another holder of the cache is safe, as it
+    reads only earlier positions.
+    """
+    shape = tf.shape(cache)
+    batch, slots, length, size = tf.unstack(shape)
+    firsts = tf.reshape(tf.range(batch * slots) * length, (batch, 1, slots))
+    rows = tf.raw_ops.InplaceUpdate(
+        x=tf.reshape(cache, (-1, size)),
+        i=tf.reshape(firsts + positions[:, None], [-1]),
+        v=tf.reshape(heads, (-1, size)),
+    )
+    return tf.ensure_shape(tf.reshape(rows, shape), cache.shape)
 
 
 def _shape_from(tokens: Tensor, node: Node) -> Node:

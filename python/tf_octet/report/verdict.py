@@ -58,7 +58,7 @@ def _size(count: int) -> str:
 
 def _times(speed: Speed | None) -> str:
     if speed is None:
-        return "Not measured. `tf-octet bench` times a saved model."
+        return "Not measured. The command tf-octet bench times a saved model."
     return (
         f"{speed.int8_ms:.2f} ms a call, from {speed.float_ms:.2f} ms in float, at batch "
         f"{speed.batch} on the CPU that converted it ({speed.isa})."
@@ -94,5 +94,5 @@ def _next_step(report: Contents, verdict: Verdict) -> str:
     if verdict.speed and verdict.speed.float_ms < _CLEAR_RATIO * verdict.speed.int8_ms:
         if report.int8_fraction < _MOSTLY_INT8:
             return "Much of the work stayed float. The causes are under Float layers."
-        return "Time the batch size that you serve, with `tf-octet bench --batch N --layers`."
-    return "Check it on other data, with `tf-octet compare` or your own metric, and ship it."
+        return "Time the batch size that you serve, with tf-octet bench --batch N --layers."
+    return "Check it on other data, with tf-octet compare or your own metric, and ship it."

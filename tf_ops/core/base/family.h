@@ -275,6 +275,7 @@ struct CellArgs {
   const int32_t *sums, *weight_sums;
   RowEncoding encoding;  // of `h`
   float *h, *c;
+  const float* next_x = nullptr;  // to prefetch
 };
 
 // The ways to convolve that a family adds to those of conv/methods.cc.

@@ -94,13 +94,15 @@ class RecurrentLayer : public Layer {
       }
       for (; i < rows; ++i) {
         if (!is_live(i)) continue;
+        const float* const x = in.x + (t * r.x_batch + (first + i) % r.x_batch) * width;
         family_.step_cell({.recurrence = &r,
-                           .x = in.x + (t * r.x_batch + (first + i) % r.x_batch) * width,
+                           .x = x,
                            .sums = sums + i * width,
                            .weight_sums = op_.filter->weights().sums.data(),
                            .encoding = encodings[i],
                            .h = h + i * r.units,
-                           .c = c + i * r.units});
+                           .c = c + i * r.units,
+                           .next_x = t + 1 < r.steps ? x + r.x_batch * width : nullptr});
       }
       std::copy_n(h, rows * r.units, out + t * plane);
     }

@@ -55,12 +55,18 @@ template <class T> OCTET_PARTWISE(AtLeast, Bundle<T>, octet::AtLeast(a, Pinned(b
 template <class T> OCTET_PARTWISE(AtMost, Bundle<T>, octet::AtMost(a, Pinned(b)))
 template <class T> OCTET_PARTWISE(Leak, float, octet::Leak(a, b))
 template <class T> OCTET_PARTWISE(Into, float, b / a)
+template <class T> OCTET_PARTWISE(From, float, b - a)
 // clang-format on
 #undef OCTET_PARTWISE
 
 template <class T>
 OCTET_INLINE Bundle<T> operator/(float dividend, Bundle<T> divisor) {
   return Into(divisor, dividend);
+}
+
+template <class T>
+OCTET_INLINE Bundle<T> operator-(float minuend, Bundle<T> subtrahend) {
+  return From(subtrahend, minuend);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python.eager import context, execute, record
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.framework.ops import EagerTensor
@@ -27,6 +28,11 @@ def called_functions(op: tf.Operation, attrs: Sequence[str] = ()) -> tuple[Any, 
             with op.graph.as_default():
                 function.graph = function_def_to_graph(function.cached_definition)
     return functions
+
+
+def session_callable(session: Any, feeds: Sequence[str], fetches: Sequence[str]) -> Any:
+    """From the arrays of `feeds` to a list. It checks no shapes, and no fetch may be a feed."""
+    return session._make_callable_from_options(CallableOptions(feed=feeds, fetch=fetches))
 
 
 def add_function(graph: tf.Graph, function: Any) -> None:

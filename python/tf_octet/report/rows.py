@@ -6,6 +6,8 @@ import dataclasses
 
 # A node is named among the worst if it causes at least this part of the error.
 _NOTABLE_SHARE = 0.05
+# Or half as much as the worst, unless mending it would gain under 0.1 dB.
+_LEAST_SHARE = 0.02
 _MOST_WORST = 3
 
 
@@ -139,4 +141,4 @@ class Contents:
         """Up to three rows that cause most of the error, the worst first."""
         ranked = sorted(self.rows, key=lambda row: -row.error_share)[:_MOST_WORST]
         least = min(_NOTABLE_SHARE, ranked[0].error_share / 2) if ranked else 0
-        return tuple(row for row in ranked if row.error_share > least)
+        return tuple(row for row in ranked if row.error_share > max(least, _LEAST_SHARE))

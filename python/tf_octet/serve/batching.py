@@ -50,10 +50,8 @@ def can_batch(signature: Any, part: tf.compat.v1.GraphDef) -> bool:
     return is_free and is_rows and not has_references
 
 
-def batched(
-    signature: Any, part: tf.compat.v1.GraphDef, batching: Batching
-) -> Mapping[str, tf.Tensor]:
-    """Adds outputs to the default graph that follow from the signature's inputs, in batches."""
+def batched(signature: Any, part: tf.compat.v1.GraphDef, batching: Batching) -> Mapping[str, str]:
+    """Adds outputs to the default graph that are computed in batches, and gives their names."""
     graph = tf.compat.v1.get_default_graph()
     used = {node.name for node in part.node}
     inputs = [graph.get_tensor_by_name(info.name) for info in signature.inputs.values()]
@@ -71,4 +69,4 @@ def batched(
         return list(tf.graph_util.import_graph_def(part, mapped, list(outputs.values()), name=""))
 
     decorate = tf.nondifferentiable_batch_function(**batching._asdict(), autograph=False)
-    return dict(zip(outputs, decorate(on_batch)(*inputs), strict=True))
+    return {key: y.name for key, y in zip(outputs, decorate(on_batch)(*inputs), strict=True)}

@@ -14,7 +14,8 @@ from tf_octet.model import folder
 from tf_octet.ops import devices
 from tf_octet.serve import subgraphs
 from tf_octet.serve.batching import Batching, batched, can_batch
-from tf_octet.serve.errors import error, invalid
+from tf_octet.serve.errors import error
+from tf_octet.serve.runner import Runner
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -43,10 +44,11 @@ class Servable:
             inter_op_parallelism_threads=settings.inter_op_threads,
         )
         self._repeatable: list[str] = []
-        self._batched: dict[str, Mapping[str, tf.Tensor]] = {}
+        self._batched: dict[str, Mapping[str, str]] = {}
         with tf.Graph().as_default():
-            self._session = tf.compat.v1.Session(config=config)
-            meta = tf.compat.v1.saved_model.load(self._session, ["serve"], paths.literal(path))
+            session = tf.compat.v1.Session(config=config)
+            self._runner = Runner(session)
+            meta = tf.compat.v1.saved_model.load(session, ["serve"], paths.literal(path))
             # Copies, since a part of a message keeps all of it in memory.
             self.signatures = {
                 key: type(each).FromString(each.SerializeToString())
@@ -75,12 +77,12 @@ class Servable:
         feeds = {signature.inputs[name].name: value for name, value in inputs.items()}
         if key in self._batched and all(x.ndim and len(x) for x in inputs.values()):
             try:
-                return self._run({name: self._batched[key][name] for name in names}, feeds)
+                return self._runner.run({name: self._batched[key][name] for name in names}, feeds)
             except tf.errors.UnavailableError:  # The queue is full.
                 raise
             except tf.errors.OpError:
                 pass  # The fault may be another request's.
-        return self._run({name: signature.outputs[name].name for name in names}, feeds)
+        return self._runner.run({name: signature.outputs[name].name for name in names}, feeds)
 
     def run_on_zeros(self) -> None:
         """Has TensorFlow optimize each signature, and the ops pack their weights."""
@@ -89,13 +91,6 @@ class Servable:
             with contextlib.suppress(tf.errors.OpError, TypeError, ValueError):  # They may not fit.
                 zeros = {name: _zeros(info) for name, info in signature.inputs.items()}
                 self.run(key, zeros, signature.outputs)
-
-    def _run(self, fetches: Mapping[str, Any], feeds: Mapping[str, Array]) -> dict[str, Array]:
-        try:
-            results = self._session.run(fetches, feeds)
-        except ValueError as refusal:  # An input has the wrong shape.
-            raise invalid(str(refusal)) from None
-        return {n: np.asarray(y, object if type(y) is bytes else None) for n, y in results.items()}
 
 
 def _zeros(info: Any) -> Array:

@@ -101,7 +101,8 @@ def link_flags(tensorflow: list[str], toolkit: Path | None) -> list[str]:
         extra += CONFIG["CUDA_LINK_FLAGS"]
     # The default linker takes several times as long to read TensorFlow's symbols.
     linker = ["-fuse-ld=gold"] if shutil.which("ld.gold") else []
-    return [*linker, *CONFIG["LINK_FLAGS"], *tensorflow, *extra]
+    # TensorFlow comes last: its GPU build exports the CUDA runtime, and tensorflow-cpu does not.
+    return [*linker, *CONFIG["LINK_FLAGS"], *extra, *tensorflow]
 
 
 def write_build_file(path: Path, toolkit: Path | None) -> None:

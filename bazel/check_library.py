@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import re
+import subprocess
 import sys
 
 import tensorflow as tf
@@ -24,6 +26,8 @@ assert ops.OctetQuantize(x=[1.0, 2.5], step=0.5).numpy().tolist() == [2, 5]
 
 if os.environ.get("TF_OCTET_CUDA") == "1":
     assert hasattr(ctypes.CDLL(path), "OctetCudaTargets")
+    symbols = subprocess.check_output(["nm", "--dynamic", path], text=True)
+    assert not re.findall(r" _*cuda\w+", symbols), "the CUDA runtime must be linked in, and hidden"
 
 isa = ctypes.CDLL(path).OctetIsa
 isa.restype = ctypes.c_char_p

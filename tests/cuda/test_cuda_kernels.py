@@ -143,4 +143,5 @@ def test_the_library_needs_no_driver_and_exports_no_runtime(cuda_build):
     needed = re.findall(r"NEEDED.*\[(.*)\]", output_of("readelf", "--dynamic", cuda_build))
     assert "libc.so.6" in needed
     assert [name for name in needed if "cuda" in name] == []
-    assert " cuda" not in output_of("nm", "--dynamic", "--defined-only", cuda_build)
+    # The runtime is neither exported nor borrowed from TensorFlow, whose CPU build has none.
+    assert not re.findall(r" _*cuda\w+", output_of("nm", "--dynamic", cuda_build))

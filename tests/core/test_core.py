@@ -61,10 +61,13 @@ def test_a_family_shares_no_code_with_the_others(native):
 
 @pytest.mark.extended
 def test_the_core_equals_the_reference_when_clang_compiles_it(tmp_path):
-    """TensorFlow Serving is built with clang. The flags are those that ship."""
+    """TensorFlow Serving is built with clang. What this CPU runs has the flags that ship."""
     clang = [shutil.which("clang++-19") or shutil.which("clang++")]
     require(clang[0], "clang (Debian: clang-19)")
-    shipped = dict.fromkeys(BASELINE, ()) | sources(CONFIG["ISA_FOLDERS"][platform.machine()])
+    shipped = dict.fromkeys(BASELINE, ())
+    for source, flags in sources(CONFIG["ISA_FOLDERS"][platform.machine()]).items():
+        runs = source.parent.name in supported_isas()
+        shipped[source] = flags if runs else [*flags, "-O0"]
     program = link(clang, compile_all(clang, TEST | shipped, tmp_path), tmp_path)
     assert_covered(run(program, "200"), supported_isas(), PATHS)
 

@@ -8,7 +8,7 @@ from core_programs import BASELINE, CONFIG, CXX, ROOT, compile_all, link, source
 from tf_octet.ops.library import supported_isas
 
 # The first finding ends the program. Without optimization the vector code would run too slowly,
-# and -O1 takes three times as long as -Og to compile the checks for undefined behaviour.
+# and -O1 takes over twice as long as -Og to compile the checks for undefined behaviour.
 _COMMON = ["-Og", "-g1", "-DOCTET_UNROLL=", "-fno-sanitize-recover=all", "-Wno-error"]
 SANITIZERS = {
     "address": ["-fsanitize=address,undefined,float-cast-overflow", "-D_GLIBCXX_ASSERTIONS"],

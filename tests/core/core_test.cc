@@ -14,6 +14,7 @@
 #include "tf_ops/core/chain/schedule.h"
 #include "tf_ops/core/families/dispatch.h"
 #include "tf_ops/core/families/self_check.h"
+#include "tf_ops/core/recurrent/recurrent.h"
 #include "tf_ops/core/reference/reference.h"
 
 namespace octet::test {
@@ -45,6 +46,11 @@ class Expected {
       : seed_(seed), type_(type), operands_(operands), bytes_(count * SizeOf(type)) {
     operands.out = bytes_.data();
     reference::Run(operation, weights, operands);
+  }
+
+  template <class T>
+  const T* data() const {
+    return reinterpret_cast<const T*>(bytes_.data());
   }
 
   // Returns whether the layer accepted its input.
@@ -271,7 +277,13 @@ void CheckRecurrent(uint32_t seed) {
   const Expected expected(seed, Type::kFloat, c.r.count(), RecurrentOp{c.r}, c.operands, c.weights);
   for (const Family* family : families) {
     const Filter filter(*family, c.r.shape(), c.weights);
+    Observe(RecurrentOp{c.r, &filter}, expected.data<float>());
     expected.Check(*family, "recurrent", RecurrentOp{c.r, &filter});
+    const ConvOp product{{}, MatrixWindow(1, c.r.units), c.r.shape(), {}, &filter};
+    for (const ConvMethod* method : MethodsFor(product)) {
+      const RecurrentOp op{c.r, &filter, method};
+      expected.Check(*family, "recurrent " + std::string(method->name), op);
+    }
   }
 }
 

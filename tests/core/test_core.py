@@ -25,8 +25,8 @@ from tf_octet.ops.library import supported_isas
 ARM_CXX = ["aarch64-linux-gnu-g++"]
 VNNI = ["avx_vnni", "avx512_vnni", "amx"]
 WIDE = ["avx512", *VNNI]
-SCREENS = ["pairs", "chains", "centred chains"]
-SCREENED = SCREENS + [f"dynamic {screen}" for screen in SCREENS]
+SCREENS = ["pairs", "chains", "centred pairs", "centred chains"]
+SCREENED = SCREENS + [f"{use} {screen}" for use in ("dynamic", "recurrent") for screen in SCREENS]
 WINOGRAD = ["winograd2", "winograd4"]
 VNNI_METHODS = ["indirect", "interleaved", "interleaved codes"]
 

@@ -271,9 +271,9 @@ struct DecodingArgs {
 struct CellArgs {
   const Recurrence* recurrence;
   const float* x;  // [gate][unit]
-  // Likewise: the products of `h`'s raw codes, and the sums of the weights.
+  // Likewise: the products of `h`'s codes, and the sums of the weights.
   const int32_t *sums, *weight_sums;
-  RowEncoding encoding;  // of `h`
+  RowEncoding encoding;  // of `h`, with what the products left of its zero point
   float *h, *c;
   const float* next_x = nullptr;  // to prefetch
 };

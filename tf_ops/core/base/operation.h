@@ -69,6 +69,7 @@ struct ConvOp : EpilogueOp {
   // On the CPU: the weights, and the method, or null for the cheapest.
   const Filter* filter = nullptr;
   const ConvMethod* method = nullptr;
+  bool weights_stay_cached = false;  // since it runs many times in a row
 };
 
 // Pooling windows have no dilation.
@@ -197,7 +198,9 @@ struct RecurrentOp {
   }
 
   Recurrence recurrence;
-  const Filter* filter = nullptr;  // on the CPU
+  // As in ConvOp, for the product of `h`.
+  const Filter* filter = nullptr;
+  const ConvMethod* method = nullptr;
 };
 
 // What follows the product of a recurrent layer's `h`.

@@ -3,6 +3,7 @@
 #include "tf_ops/core/chain/fusion.h"
 #include "tf_ops/core/chain/schedule.h"
 #include "tf_ops/core/conv/methods.h"
+#include "tf_ops/core/recurrent/recurrent.h"
 
 namespace octet {
 namespace {
@@ -66,6 +67,9 @@ Trial::Result Trial::Run(const Target& target, const Pool& pool, void* const* ex
       result.changed |= Observe(*conv, operands.in[kX]);
     }
     if (!PrepareAny(step.operation, target)->Run(pool, operands)) result.refused = s;
+    if (const auto* recurrent = std::get_if<RecurrentOp>(&step.operation)) {
+      result.changed |= Observe(*recurrent, static_cast<const float*>(operands.out));
+    }
   }
   return result;
 }

@@ -308,8 +308,9 @@ const ConvMethod kDirect = {"direct", HandlesAll, PlainCost, PreparePlain};
 
 Cost DirectCost(const ConvOp& op, double cycles_per_pixel) {
   const double finishing = FinishingCycles(op.filter->family(), op, op.shape.outputs);
-  return CostWithWeights(OutputPixels(op.window) * (cycles_per_pixel + finishing),
-                         Depth(op.shape) * op.shape.outputs);
+  const Cost cached{OutputPixels(op.window) * (cycles_per_pixel + finishing),
+                    Depth(op.shape) * op.shape.outputs};
+  return op.weights_stay_cached ? cached : CostWithWeights(cached.cycles, cached.weight_bytes);
 }
 
 std::unique_ptr<Layer> PrepareDirect(const ConvOp& op, std::shared_ptr<const Product> product,

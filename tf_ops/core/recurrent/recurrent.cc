@@ -15,13 +15,30 @@ constexpr int64_t kMostRows = 24;
 // With fewer weights, a step's product is over before the threads have met.
 constexpr int64_t kLeastSharedWeights = 1 << 18;
 
-std::unique_ptr<Layer> PrepareProduct(const RecurrentOp& op, int64_t rows, const Target& target) {
+// A state has both signs, so its codes cluster here, and a method may count on that.
+constexpr int kCentre = 128;
+constexpr int64_t kObservedRows = 48;
+
+ConvOp ProductOf(const RecurrentOp& op, int64_t rows) {
   ConvOp product;
+  product.zero_point = kCentre;
   product.epilogue.type = Type::kInt32;
   product.window = MatrixWindow(rows, op.recurrence.units);
   product.shape = op.recurrence.shape();
   product.filter = op.filter;
-  return Prepare(product, target);
+  product.method = op.method;
+  product.weights_stay_cached = true;
+  return product;
+}
+
+void QuantizeStates(const RecurrentOp& op, const float* h, int64_t rows, float* stage,
+                    uint8_t* codes, RowEncoding* encodings) {
+  op.filter->family().quantize_rows({.x = {h, rows, {kUnscaled, 0}, {kUnscaled + 1, 0}},
+                                     .channels = op.recurrence.units,
+                                     .stage = stage,
+                                     .codes = codes,
+                                     .code_stride = op.recurrence.units,
+                                     .encodings = encodings});
 }
 
 // A tile takes some samples through all the steps, so the threads never wait for each other. For a
@@ -34,8 +51,13 @@ class RecurrentLayer : public Layer {
     rows_ = DivideUp(r.batch, RoundUp(DivideUp(r.batch, kMostRows), target.threads));
     tiles_ = DivideUp(r.batch, rows_);
     shares_steps_ = r.batch == 1 && r.units * r.shape().outputs >= kLeastSharedWeights;
-    product_ = PrepareProduct(op, rows_, {family_, shares_steps_ ? target.threads : 1});
-    if (r.batch % rows_) last_product_ = PrepareProduct(op, r.batch % rows_, {family_, 1});
+    ConvOp product = ProductOf(op, rows_);
+    product.method = &MethodOf(product);  // Both products then share one packed form.
+    product_ = Prepare(product, {family_, shares_steps_ ? target.threads : 1});
+    if (r.batch % rows_) {
+      product.window = MatrixWindow(r.batch % rows_, r.units);
+      last_product_ = Prepare(product, {family_, 1});
+    }
     // Scratch: the sums, one row of floats, the codes, and then the product's own.
     stage_at_ = RoundUp(rows_ * r.shape().outputs * sizeof(int32_t), kCacheLine);
     codes_at_ = stage_at_ + RoundUp(r.units * sizeof(float), kCacheLine) + kCacheLine;
@@ -83,18 +105,15 @@ class RecurrentLayer : public Layer {
       int64_t i = 0;
       while (i < rows && !is_live(i)) ++i;
       if (i < rows) {
-        family_.quantize_rows({.x = {h, rows, {kUnscaled, 0}, {kUnscaled + 1, 0}},
-                               .channels = r.units,
-                               .stage = reinterpret_cast<float*>(scratch + stage_at_),
-                               .codes = codes,
-                               .code_stride = r.units,
-                               .encodings = encodings});
+        auto* const stage = reinterpret_cast<float*>(scratch + stage_at_);
+        QuantizeStates(op_, h, rows, stage, codes, encodings);
         const Operands step{{codes}, sums};
         pool ? product.Run(*pool, step) : product.ComputeAll(step, scratch + product_at_);
       }
       for (; i < rows; ++i) {
         if (!is_live(i)) continue;
         const float* const x = in.x + (t * r.x_batch + (first + i) % r.x_batch) * width;
+        encodings[i].zero_point -= kCentre;
         family_.step_cell({.recurrence = &r,
                            .x = x,
                            .sums = sums + i * width,
@@ -119,6 +138,23 @@ class RecurrentLayer : public Layer {
 
 std::unique_ptr<Layer> Prepare(const RecurrentOp& op, const Target& target) {
   return std::make_unique<RecurrentLayer>(op, target);
+}
+
+bool Observe(const RecurrentOp& op, const float* out) {
+  const Recurrence& r = op.recurrence;
+  if (!r.steps) return false;
+  const IeeeFloatMode mode;
+  const Buffer stage(r.units * sizeof(float) + kCacheLine);
+  const Buffer codes(kObservedRows * r.units + kCacheLine);
+  for (int64_t i = 0; i < kObservedRows; ++i) {
+    const int64_t row = i * r.steps / kObservedRows * r.batch + i % r.batch;
+    RowEncoding encoding;
+    QuantizeStates(op, out + row * r.units, 1, stage.data<float>(), codes.data() + i * r.units,
+                   &encoding);
+  }
+  const ConvOp lone_row = ProductOf(op, 1);
+  const ConvMethod* const before = &MethodOf(lone_row);
+  return Observe(ProductOf(op, kObservedRows), codes.data()) || &MethodOf(lone_row) != before;
 }
 
 }  // namespace octet

@@ -10,6 +10,7 @@
 //   Dot(sum, x, w)   adds each lane's products to `sum`, wrapping
 //   DotWithMemory    the same with a pointer to w, if kSums < kRows * kVectors
 //   WidenWeights(w)  for Input::kWords: a vector of int16 from as many int8 in memory
+//   RowStart(row, steps)  optional: what to add to all sums of that row
 #ifndef TF_OPS_CORE_SIMD_GEMM_H_
 #define TF_OPS_CORE_SIMD_GEMM_H_
 
@@ -61,6 +62,11 @@ constexpr int TileRows(int vectors) {
   return kWiden && rows < D::kRows ? 2 : rows;  // widened weights need registers
 }
 
+template <class D, class = void>
+constexpr bool kHasRowStart = false;
+template <class D>
+constexpr bool kHasRowStart<D, decltype(void(&D::RowStart))> = true;
+
 // Runs `tiles` tiles, from row `row` down.
 template <class D, bool kWiden, int kRows, int kVectors>
 __attribute__((noinline)) void GemmTiles(const GemmArgs& shared, int64_t row, int64_t tiles,
@@ -73,13 +79,17 @@ __attribute__((noinline)) void GemmTiles(const GemmArgs& shared, int64_t row, in
   const GemmArgs args = shared;
   Prefetcher prefetch = prefetcher;
   for (; tiles > 0; --tiles, row += kRows) {
+    const uint8_t* a = args.a + row * args.a_stride;
     Int sums[kRows][kVectors];
     OCTET_UNROLL
     for (int r = 0; r < kRows; ++r) {
+      uint32_t own = 0;
+      if constexpr (kHasRowStart<D>) own = D::RowStart(a + r * args.a_stride, args.steps);
       OCTET_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[r][v] = Load<Int>(args.start + v * V::kLanes);
+      for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = BitCast<Int>(Load<typename V::Uint>(args.start + v * V::kLanes) + own);
+      }
     }
-    const uint8_t* a = args.a + row * args.a_stride;
     const uint8_t* panel = args.panel;
     const auto step = [&]() __attribute__((always_inline)) {
       [[maybe_unused]] Int w[kVectors];

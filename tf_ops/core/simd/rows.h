@@ -10,19 +10,6 @@
 namespace octet {
 namespace {
 
-// The lanes combined by halves.
-template <class Vector, class Combine>
-OCTET_INLINE auto Reduce(Vector v, Combine combine) {
-  using Lane = std::remove_reference_t<decltype(v[0])>;
-  if constexpr (sizeof v == 2 * sizeof(Lane)) {
-    return combine(v[0], v[1]);
-  } else {
-    typename VectorOf<Lane, sizeof v / 2>::type halves[2];
-    memcpy(halves, &v, sizeof v);
-    return Reduce(combine(halves[0], halves[1]), combine);
-  }
-}
-
 // Writes x * scale + bias to `stage`, and gives its encoding.
 template <class V>
 OCTET_INLINE RowEncoding StageRow(const FloatRows& x, const float* row, int64_t channels,

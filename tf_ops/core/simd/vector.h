@@ -185,6 +185,19 @@ OCTET_INLINE void ForEachUnit(int64_t channels, F f) {
   }
 }
 
+// The lanes combined by halves.
+template <class Vector, class Combine>
+OCTET_INLINE auto Reduce(Vector v, Combine combine) {
+  using Lane = std::remove_reference_t<decltype(v[0])>;
+  if constexpr (sizeof v == 2 * sizeof(Lane)) {
+    return combine(v[0], v[1]);
+  } else {
+    typename VectorOf<Lane, sizeof v / 2>::type halves[2];
+    memcpy(halves, &v, sizeof v);
+    return Reduce(combine(halves[0], halves[1]), combine);
+  }
+}
+
 }  // namespace
 }  // namespace octet
 

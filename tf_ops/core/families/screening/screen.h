@@ -50,7 +50,7 @@ struct Inputs {
   }
 
   Words UnsafeChains(Unsigned limits) const {
-    if constexpr (kScreen == kPairs) return Words{};
+    if constexpr (!IsChained(kScreen)) return Words{};
     // At least a quarter of the squares. With the cap, four of them fit 16 bits.
     const Bytes size = up | down;
     const Words squares = Min(V::Pairs(size, (size >> 2) + 1), Words{} + kEnergyCap);
@@ -75,13 +75,14 @@ struct Inputs {
 template <class V, Screen kScreen>
 int64_t ScreenRows(const ScreenArgs& args) {
   using Bytes = typename V::Bytes;
-  constexpr bool kCentred = kScreen == kCentredChains;
+  constexpr bool kCentred = IsCentred(kScreen);
   const ScreenArgs a = args;
   Outlier* next = a.outliers;
   for (int64_t row = 0; row < a.rows; ++row) {
     const uint8_t* const codes = a.codes + row * a.stride;
     uint8_t* const out = a.out + row * a.out_stride;
     const uint8_t centre = kCentred ? a.centres[row] : 0;
+    [[maybe_unused]] typename V::Int total = {};
     for (uint64_t k = 0; k < static_cast<uint64_t>(a.depth); k += V::kBytes) {
       const ScreenLimits& limits = a.limits[k / ScreenLimits::kInputs];
       const int64_t at = k % ScreenLimits::kInputs;
@@ -101,24 +102,57 @@ int64_t ScreenRows(const ScreenArgs& args) {
       }
       const Bytes kept = inputs.up - inputs.down;
       Store(out + k, kept);
-      if constexpr (kCentred) {
+      if constexpr (kScreen == kCentredPairs) {
+        total += V::WordPairs(V::Pairs(Bytes{} + 1, kept), Splat<typename V::Words>(int16_t{1}));
+      } else if constexpr (kCentred) {
         const auto sums = SumOverChain<V>(V::Pairs(Bytes{} + 1, kept));
         const auto starts = BitCast<typename V::Int>(-sums << 7);
         OCTET_UNROLL
         for (int chain = 0; chain < V::kBytes / kChainInputs; ++chain) {
-          Store(out + ChainStartsAt(a.depth) + k / 4 + 4 * chain, starts[4 * chain]);
+          Store(out + StartsAt(a.depth) + k / 4 + 4 * chain, starts[4 * chain]);
         }
       }
+    }
+    if constexpr (kScreen == kCentredPairs) {
+      const uint32_t sum = Reduce(total, [](auto a, auto b) { return a + b; });
+      Store(out + StartsAt(a.depth), -sum * 128);
     }
   }
   return next - a.outliers;
 }
 
-template <class V, Screen kScreen, int kPanels, int kVectors>
-__attribute__((noinline)) void AddOutliersTo(const OutlierArgs& args) {
+// Adds one outlier's products to sums of successive panels, but for what the centred weights' 128
+// adds.
+template <class V, Screen kScreen, int kVectors, int kCount>
+OCTET_INLINE void AddOutlier(const OutlierArgs& a, const Outlier& outlier,
+                             typename V::Uint (&sums)[kCount]) {
   using Bytes = typename V::Bytes;
   using Uint = typename V::Uint;
+  // A shuffle can pick an unsigned weight out of its lane, and leaves the multipliers free.
   static constexpr uint32_t kPicks[] = {1, 1 << 8, 1 << 16, 1 << 24};
+  Uint pick = {};
+  if constexpr (IsCentred(kScreen)) {
+    OCTET_UNROLL
+    for (int lane = 0; lane < V::kLanes; ++lane) pick[lane] = 0x80808000 + lane % 4 * 4;
+    pick += outlier.input % 4;
+  } else {
+    pick += kPicks[outlier.input % 4];
+  }
+  const auto value = Splat<typename V::Words>(outlier.value);
+  const uint8_t* const weights = a.panels + outlier.input / 4 * kVectors * V::kBytes;
+  OCTET_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    const auto w = Load<Bytes>(weights + i / kVectors * a.panel_bytes + i % kVectors * V::kBytes);
+    const auto picked = IsCentred(kScreen)
+                            ? BitCast<typename V::Words>(V::Shuffle(w, BitCast<Bytes>(pick)))
+                            : V::Pairs(BitCast<Bytes>(pick), w);
+    sums[i] += BitCast<Uint>(V::WordPairs(picked, value));
+  }
+}
+
+template <class V, Screen kScreen, int kPanels, int kVectors>
+__attribute__((noinline)) void AddOutliersTo(const OutlierArgs& args) {
+  using Uint = typename V::Uint;
   const OutlierArgs a = args;
   constexpr int kCount = kPanels * kVectors;
   const Outlier* const end = a.outliers + a.count;
@@ -127,22 +161,13 @@ __attribute__((noinline)) void AddOutliersTo(const OutlierArgs& args) {
     Uint sums[kCount] = {};
     uint32_t total = 0;
     do {
-      const auto pick = BitCast<Bytes>(Splat<Uint>(kPicks[outlier->input % 4]));
-      const auto value = Splat<typename V::Words>(outlier->value);
-      const uint8_t* const weights = a.panels + outlier->input / 4 * kVectors * V::kBytes;
       total += outlier->value;
-      OCTET_UNROLL
-      for (int i = 0; i < kCount; ++i) {
-        const auto w =
-            Load<Bytes>(weights + i / kVectors * a.panel_bytes + i % kVectors * V::kBytes);
-        const auto picked = kScreen == kCentredChains ? V::Pairs(w, pick) : V::Pairs(pick, w);
-        sums[i] += BitCast<Uint>(V::WordPairs(picked, value));
-      }
+      AddOutlier<V, kScreen, kVectors>(a, *outlier, sums);
     } while (++outlier < end && outlier->row == row);
     OCTET_UNROLL
     for (int i = 0; i < kCount; ++i) {
       int32_t* const to = a.sums + row * kChunk + i * V::kLanes;
-      Store(to, Load<Uint>(to) + sums[i] - (kScreen == kCentredChains ? 128 * total : 0));
+      Store(to, Load<Uint>(to) + sums[i] - (IsCentred(kScreen) ? 128 * total : 0));
     }
   }
 }

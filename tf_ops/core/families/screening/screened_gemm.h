@@ -13,19 +13,57 @@
 namespace octet {
 namespace {
 
-template <class T>
+template <class T, bool kCentred>
 struct PairDot : T {
   using V = typename T::Vec;
   using Int = typename V::Int;
+  using Uint = typename V::Uint;
   static constexpr Input kInput = Input::kBytes;
 
+  OCTET_INLINE Uint Products(Int x, Int w) {
+    const auto pairs = V::Pairs(BitCast<typename V::Bytes>(kCentred ? w : x),
+                                BitCast<typename V::Bytes>(kCentred ? x : w));
+    return BitCast<Uint>(V::WordPairs(pairs, Splat<typename V::Words>(int16_t{1})));
+  }
+
   OCTET_INLINE Int Dot(Int sum, Int x, Int w) {
-    const auto pairs = V::Pairs(BitCast<typename V::Bytes>(x), BitCast<typename V::Bytes>(w));
-    const Int products = V::WordPairs(pairs, Splat<typename V::Words>(int16_t{1}));
-    return BitCast<Int>(
-        InOrder(BitCast<typename V::Uint>(sum) + BitCast<typename V::Uint>(products)));
+    return BitCast<Int>(InOrder(BitCast<Uint>(sum) + Products(x, w)));
+  }
+
+  OCTET_INLINE uint32_t RowStart(const uint8_t* row, int64_t steps) {
+    return kCentred ? Load<uint32_t>(row + StartsAt(4 * steps)) : 0;
   }
 };
+
+// One row has too few sums in a panel to keep the multipliers busy, so it takes several at once.
+template <class T, Screen kScreen>
+void MultiplyLoneRow(const LoneRowArgs& args) {
+  using V = typename T::Vec;
+  using D = PairDot<T, IsCentred(kScreen)>;
+  using Int = typename V::Int;
+  using Uint = typename V::Uint;
+  constexpr int kCount = kChunk / V::kLanes;
+  const LoneRowArgs a = args;
+  Uint sums[kCount] = {};
+  for (int64_t step = 0; step < a.steps; ++step) {
+    const Int x = Splat<Int>(Load<int32_t>(a.row + 4 * step));
+    const uint8_t* const weights = a.rest.panels + step * T::kVectors * V::kBytes;
+    OCTET_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      const int64_t at = i / T::kVectors * a.rest.panel_bytes + i % T::kVectors * V::kBytes;
+      sums[i] += D::Products(x, Load<Int>(weights + at));
+    }
+  }
+  uint32_t own = D::RowStart(a.row, a.steps);
+  for (int64_t i = 0; i < a.rest.count; ++i) {
+    if (IsCentred(kScreen)) own -= 128 * a.rest.outliers[i].value;
+    AddOutlier<V, kScreen, T::kVectors>(a.rest, a.rest.outliers[i], sums);
+  }
+  OCTET_UNROLL
+  for (int i = 0; i < kCount; ++i) {
+    Store(a.rest.sums + i * V::kLanes, sums[i] + Load<Uint>(a.start + i * V::kLanes) + own);
+  }
+}
 
 // A stretch of the depth. The sums so far are at `from`, whose rows are `from_step` apart for each
 // row of the product: kChunk, or 0 if all tiles start from the same.
@@ -112,7 +150,7 @@ void MultiplyPanelByChains(const GemmArgs& args) {
   Prefetcher prefetcher(args, DivideUp(args.rows, kRows) * (args.steps / kChainSteps));
   for (int64_t done = 0; done < args.steps; done += kMostSteps) {
     const Stretch stretch{args.a + 4 * done,
-                          args.a + ChainStartsAt(4 * args.steps) + done,
+                          args.a + StartsAt(4 * args.steps) + done,
                           args.panel + done * kStepBytes,
                           Min(kMostSteps, args.steps - done),
                           done ? args.sums : start[0],
@@ -138,12 +176,15 @@ constexpr ScreenedGemm MakeScreenedGemm() {
             .tile_rows = T::kRows,
             .tile_vectors = T::kVectors,
             .macs_per_cycle = T::kMacsPerCycle};
-  if constexpr (kScreen == kPairs) {
-    gemm.multiply = Multiply<PairDot<T>>;
+  ScreenedGemm screened{gemm, kScreen, ScreenRows<V, kScreen>,
+                        AddOutliers<V, kScreen, T::kVectors>};
+  if constexpr (IsChained(kScreen)) {
+    screened.multiply = MultiplyByChains<T, IsCentred(kScreen)>;
   } else {
-    gemm.multiply = MultiplyByChains<T, kScreen == kCentredChains>;
+    screened.multiply = Multiply<PairDot<T, IsCentred(kScreen)>>;
+    screened.multiply_row = MultiplyLoneRow<T, kScreen>;
   }
-  return {gemm, kScreen, ScreenRows<V, kScreen>, AddOutliers<V, kScreen, T::kVectors>};
+  return screened;
 }
 
 constexpr ConvMethod ScreenedMethod(const char* name, const ScreenedGemm& gemm) {
@@ -152,11 +193,12 @@ constexpr ConvMethod ScreenedMethod(const char* name, const ScreenedGemm& gemm) 
 
 template <class PairTile, class ChainTile, class CentredTile>
 struct Screens {
-  static constexpr ScreenedGemm kGemms[] = {MakeScreenedGemm<PairTile, kPairs>(),
-                                            MakeScreenedGemm<ChainTile, kChains>(),
-                                            MakeScreenedGemm<CentredTile, kCentredChains>()};
+  static constexpr ScreenedGemm kGemms[] = {
+      MakeScreenedGemm<PairTile, kPairs>(), MakeScreenedGemm<ChainTile, kChains>(),
+      MakeScreenedGemm<PairTile, kCentredPairs>(), MakeScreenedGemm<CentredTile, kCentredChains>()};
   static constexpr ConvMethod kRows[] = {ScreenedMethod("pairs", kGemms[kPairs]),
                                          ScreenedMethod("chains", kGemms[kChains]),
+                                         ScreenedMethod("centred pairs", kGemms[kCentredPairs]),
                                          ScreenedMethod("centred chains", kGemms[kCentredChains])};
 };
 

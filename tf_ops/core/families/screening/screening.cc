@@ -105,7 +105,7 @@ class ScreenedProduct : public Product {
     return sizeof(int64_t) + rows * panels().depth() * sizeof(Outlier);
   }
   bool stages() const override { return true; }
-  bool centres() const final { return kernels_.kind == kCentredChains; }
+  bool centres() const final { return IsCentred(kernels_.kind); }
 
   void Stage(const uint8_t* codes, int64_t stride, const uint8_t* zero_points,
              const Rows& rows) const override {
@@ -122,15 +122,18 @@ class ScreenedProduct : public Product {
   }
 
   void Multiply(const Args& args) const override {
-    Product::Multiply(args);
     const auto* const count = reinterpret_cast<const int64_t*>(args.extra);
-    if (*count == 0) return;
-    kernels_.add_outliers({.outliers = reinterpret_cast<const Outlier*>(count + 1),
-                           .count = *count,
-                           .panels = panel(0, args.first),
-                           .panel_bytes = panels().size(0),
-                           .vectors = DivideUp(args.channels, lanes_),
-                           .sums = args.sums});
+    const OutlierArgs outliers{.outliers = reinterpret_cast<const Outlier*>(count + 1),
+                               .count = *count,
+                               .panels = panel(0, args.first),
+                               .panel_bytes = panels().size(0),
+                               .vectors = DivideUp(args.channels, lanes_),
+                               .sums = args.sums};
+    if (args.rows == 1 && args.channels == kChunk && kernels_.multiply_row) {
+      return kernels_.multiply_row({args.a, panels().steps(), args.start, outliers});
+    }
+    Product::Multiply(args);
+    if (outliers.count) kernels_.add_outliers(outliers);
   }
 
  private:
@@ -171,12 +174,14 @@ bool Handles(const ConvMethod&, const ConvOp& op) { return op.shape.groups == 1;
 
 Cost CostOf(const ConvMethod& method, const ConvOp& op) {
   constexpr double kCyclesToFind = 30, kCyclesPerVector = 1.5;  // for each outlier
-  constexpr double kCyclesToScreen[kScreens] = {1, 3, 7};       // for each vector of inputs
+  constexpr double kCyclesToScreen[kScreens] = {1, 3, 3, 7};    // for each vector of inputs
   const ScreenedGemm& kernels = KernelsOf(method);
   const int lanes = op.filter->family().lanes;
   const int64_t depth = Depth(op.shape), vectors = DivideUp(op.shape.outputs, lanes);
   const double outliers = op.filter->Notes<Notes>().outliers_per_row[kernels.kind];
-  return DirectCost(op, 1.0 * depth * vectors * lanes / kernels.macs_per_cycle +
+  // A lone row's chains wait for each other's sums.
+  const bool waits = OutputPixels(op.window) == 1 && IsChained(kernels.kind);
+  return DirectCost(op, (1.0 + waits) * depth * vectors * lanes / kernels.macs_per_cycle +
                             kCyclesToScreen[kernels.kind] * DivideUp(depth, 4 * lanes) +
                             (kCyclesToFind + kCyclesPerVector * vectors) * outliers);
 }
@@ -207,7 +212,7 @@ void Observe(const ConvOp& op, const void* x) {
     const auto spread = static_cast<int64_t>(std::fmod((i + 1) * kGoldenRatio, 1) * rows);
     const uint8_t centre =
         ReadRow(op, x, samples == rows ? i : spread, stage.data<float>(), row.data());
-    for (const Screen screen : {kPairs, kChains, kCentredChains}) {
+    for (const Screen screen : {kPairs, kChains, kCentredPairs, kCentredChains}) {
       found[screen] += KernelsOf(methods[screen])
                            .screen({.codes = row.data(),
                                     .stride = 0,

@@ -3,14 +3,15 @@
 // vpmaddubsw does twice the products of vpmaddwd, but saturates the sum of each pair to int16, and
 // widening that sum costs as much again. Real activations are mostly small. So each row is
 // *screened*: the few inputs that could cause an overflow are set to zero, and their products are
-// added afterwards, one by one. What is left is provably safe, in one of three ways:
+// added afterwards, one by one. What is left is provably safe, in one of four ways:
 //
 // - Pairs. Two codes that sum to at most 256 cannot saturate, whatever the weights.
 // - Chains. Four pairs are added in int16 before they are widened. By Cauchy-Schwarz that is safe
 //   if the 8 codes' norm, times the largest norm of their weights, is at most 32767.
-// - Centred chains, for codes that cluster around a zero point in mid-range. The signed operand is
+// - Centred pairs, for codes that cluster around a zero point in mid-range. The signed operand is
 //   `code - zero point`, and the unsigned one `weight + 128`. A pair must then sum to at most 127
-//   in size. A chain starts at -128 times the sum of its inputs, which cancels the 128 modulo 2^16.
+//   in size. A row's sums start at -128 times the sum of its inputs, which cancels the 128.
+// - Centred chains. Both bounds hold, and each chain has a start of its own, modulo 2^16.
 #ifndef TF_OPS_CORE_FAMILIES_SCREENING_SCREENING_H_
 #define TF_OPS_CORE_FAMILIES_SCREENING_SCREENING_H_
 
@@ -18,7 +19,10 @@
 
 namespace octet {
 
-enum Screen { kPairs, kChains, kCentredChains, kScreens };
+enum Screen { kPairs, kChains, kCentredPairs, kCentredChains, kScreens };
+
+static constexpr bool IsCentred(Screen s) { return s == kCentredPairs || s == kCentredChains; }
+static constexpr bool IsChained(Screen s) { return s == kChains || s == kCentredChains; }
 
 constexpr int kChainSteps = 4, kChainInputs = 4 * kChainSteps;
 
@@ -32,9 +36,9 @@ struct alignas(64) ScreenLimits {
   uint16_t quarter_energy[kInputs / 2];
 };
 
-// A screened row holds its codes, and from here on the two int16 at which each chain starts.
-static constexpr int64_t ChainStartsAt(int64_t depth) { return (depth + 63) / 64 * 64; }
-static constexpr int64_t ScreenedRowBytes(int64_t depth) { return ChainStartsAt(depth) / 4 * 5; }
+// A centred row holds its codes, and from here on its int32 start, or two int16 for each chain.
+static constexpr int64_t StartsAt(int64_t depth) { return (depth + 63) / 64 * 64; }
+static constexpr int64_t ScreenedRowBytes(int64_t depth) { return StartsAt(depth) / 4 * 5; }
 
 struct Outlier {
   uint32_t input;
@@ -42,7 +46,7 @@ struct Outlier {
   int16_t value;
 };
 
-// Copies rows without their outliers, in place if wanted. Centred chains also subtract each row's
+// Copies rows without their outliers, in place if wanted. Centred screens also subtract each row's
 // centre. A row is read up to a multiple of 64.
 struct ScreenArgs {
   const uint8_t* codes;
@@ -63,11 +67,20 @@ struct OutlierArgs {
   int32_t* sums;  // [row][kChunk]
 };
 
+// The whole product of one row with kChunk channels, from successive panels.
+struct LoneRowArgs {
+  const uint8_t* row;
+  int64_t steps;
+  const int32_t* start;
+  OutlierArgs rest;
+};
+
 // A product of screened rows. Its sums are always kChunk apart.
 struct ScreenedGemm : Gemm {
   Screen kind;
   int64_t (*screen)(const ScreenArgs&);  // gives the number of outliers
   void (*add_outliers)(OutlierArgs);
+  void (*multiply_row)(const LoneRowArgs&) = nullptr;  // only for pairs
 };
 
 // A family's methods are one for each Screen, in order, each with a ScreenedGemm. They share these.

@@ -1,6 +1,7 @@
 // Holds kernel families to the plain reference, bit for bit.
 // Usage: core_test CASES[@FIRST_SEED] [FAMILY...]. Without a family it tests all that the CPU has.
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <map>
@@ -130,6 +131,25 @@ void CheckScreenBounds() {
       c.epilogue.type = Type::kInt32;
       CheckConv(seed, c);
     }
+  }
+}
+
+// Every pair of codes above the zero point, and every pair below it.
+void CheckPairBounds() {
+  constexpr int kRows = 2 << 14;
+  const std::array<int8_t, 2> pairs[] = {{127, 127}, {127, 0}, {40, 127}, {127, -128}, {60, 61}};
+  uint32_t seed = 0;
+  for (const auto& weights : pairs) {
+    ConvCase c(++seed, MatrixWindow(kRows, 2), 1);
+    auto* const codes = static_cast<uint8_t*>(const_cast<void*>(c.x.data));
+    for (int row = 0; row < kRows; ++row) {
+      codes[2 * row] = row / 128;
+      codes[2 * row + 1] = row % 128 + (row / 128 & 128);
+    }
+    std::copy(weights.begin(), weights.end(), c.weights);
+    c.x.zero_point = 128;
+    c.epilogue.type = Type::kInt32;
+    CheckConv(seed, c);
   }
 }
 
@@ -498,6 +518,7 @@ int main(int argc, char** argv) {
   if (first == 0) {
     CheckDeepSums();
     CheckScreenBounds();
+    CheckPairBounds();
     CheckHugeValues();
     CheckSelfCheck();
     CheckUnusedFormsAreFreed();

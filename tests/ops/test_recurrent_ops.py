@@ -58,6 +58,15 @@ def test_the_written_arithmetic(op, steps):
     assert traced.output_shapes == expected(**given).shape
 
 
+@pytest.mark.parametrize("op", GATES)
+@pytest.mark.parametrize("batch", [1, 7])
+def test_the_bits_stay_once_the_states_have_been_observed(op, batch):
+    given = arguments(op, batch=batch, units=96)
+    call = tf.function(lambda x: getattr(library.load(), op)(**given | {"x": x}), autograph=False)
+    x = tf.constant(given["x"])
+    np.testing.assert_array_equal([call(x) for _ in range(4)], [expected(**given)] * 4)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -28,6 +28,7 @@ class Checker {
     dynamic.zero_point = 0;
     dynamic.dynamic = {{in_.floats(50)}, {&shift, 0}};
     Convolve(MatrixWindow(7, 70), 33, 1, dynamic);
+    Convolve(MatrixWindow(1, 70), 83, 1, dynamic);
     for (const int rows : {1, 7}) Convolve(MatrixWindow(rows, 70), 83, 1, dynamic, 4);
   }
 

@@ -42,11 +42,21 @@ struct Inputs {
   using Words = typename V::Words;
   using Unsigned = typename V::UnsignedWords;
 
+  // For centred pairs, this is with the worst weights.
   Words UnsafePairs() const {
     const Bytes ones = Bytes{} + 1;
     if constexpr (kScreen == kChains) return Words{};  // A safe chain has safe pairs.
     if constexpr (kScreen == kPairs) return V::Pairs(up, ones) > 256;
     return Max(V::Pairs(up, ones), V::Pairs(down, ones)) > 127;
+  }
+
+  Words UnsafeCentredPairs(Unsigned shares) const {
+    const auto first_larger = BitCast<Bytes>(shares << 8 | kLargerShare);
+    const auto second_larger = BitCast<Bytes>(shares | kLargerShare << 8);
+    const auto bound = [&](Bytes sizes) {
+      return Max(V::Pairs(sizes, first_larger), V::Pairs(sizes, second_larger));
+    };
+    return Max(bound(up), bound(down)) >= 128 * kLargerShare;
   }
 
   Words UnsafeChains(Unsigned limits) const {
@@ -90,10 +100,15 @@ int64_t ScreenRows(const ScreenArgs& args) {
       const Bytes high = Max(x, Splat<Bytes>(centre));
       Inputs<V, kScreen> inputs{(high - centre) & real, kCentred ? (high - x) & real : Bytes{}};
       while (true) {
-        const auto pairs = inputs.UnsafePairs();
+        auto pairs = inputs.UnsafePairs();
         const auto chains =
             inputs.UnsafeChains(Load<typename V::UnsignedWords>(&limits.quarter_energy[at / 2]));
         if (__builtin_expect(!V::Bits(BitCast<Bytes>(pairs | chains)), 1)) break;
+        if constexpr (kCentred) {
+          pairs =
+              inputs.UnsafeCentredPairs(Load<typename V::UnsignedWords>(&limits.shares[at / 2]));
+          if (!V::Bits(BitCast<Bytes>(pairs | chains))) break;
+        }
         for (uint64_t bits = V::Bits(inputs.TakeLargest(pairs, chains)); bits; bits &= bits - 1) {
           const uint32_t input = k + __builtin_ctzll(bits);
           *next++ = {input, static_cast<uint16_t>(row),

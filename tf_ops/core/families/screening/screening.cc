@@ -40,6 +40,13 @@ SquaredNorms LargestNorms(const std::array<const int8_t*, kLaneInputs>& rows, in
   return norms;
 }
 
+// See kLargerShare.
+int SmallerShare(const int8_t* first, const int8_t* second, int64_t outputs) {
+  int16_t most = -1;
+  for (int64_t n = 0; n < outputs; ++n) most = std::max<int16_t>(most, first[n] + second[n]);
+  return DivideUp((most + 256 - 255) * kLargerShare, 255);
+}
+
 void SetLane(int64_t chain, int lane, int64_t depth, int32_t squared_norm,
              std::vector<ScreenLimits>* all) {
   const int32_t energy = INT16_MAX * INT16_MAX / squared_norm;
@@ -69,13 +76,18 @@ class Notes {
         const SquaredNorms norms = LargestNorms(rows, weights.shape.outputs);
         SetLane(chain, lane, depth, norms.one_sign, &plain_);
         SetLane(chain, lane, depth, norms.both_signs, &centred_);
+        for (int i = 0; i < kLaneInputs; i += 2) {
+          const int64_t k = InputOfLane(chain, lane, i);
+          centred_[k / kBlock].shares[k % kBlock / 2] =
+              SmallerShare(rows[i], rows[i + 1], weights.shape.outputs);
+        }
       }
     }
     for (auto& outliers : outliers_per_row) outliers = depth;
   }
 
   const ScreenLimits* limits(Screen screen) const {
-    return (screen == kCentredChains ? centred_ : plain_).data();
+    return (IsCentred(screen) ? centred_ : plain_).data();
   }
 
   // As last observed. Until then every input counts as one.

@@ -9,8 +9,9 @@
 // - Chains. Four pairs are added in int16 before they are widened. By Cauchy-Schwarz that is safe
 //   if the 8 codes' norm, times the largest norm of their weights, is at most 32767.
 // - Centred pairs, for codes that cluster around a zero point in mid-range. The signed operand is
-//   `code - zero point`, and the unsigned one `weight + 128`. A pair must then sum to at most 127
-//   in size. A row's sums start at -128 times the sum of its inputs, which cancels the 128.
+//   `code - zero point`, and the unsigned one `weight + 128`. Inputs a >= b of one sign give at
+//   most 255 a + (S - 255) b, where S is the largest sum of their two unsigned weights. A row's
+//   sums start at -128 times the sum of its inputs, which cancels the 128.
 // - Centred chains. Both bounds hold, and each chain has a start of its own, modulo 2^16.
 #ifndef TF_OPS_CORE_FAMILIES_SCREENING_SCREENING_H_
 #define TF_OPS_CORE_FAMILIES_SCREENING_SCREENING_H_
@@ -28,12 +29,17 @@ constexpr int kChainSteps = 4, kChainInputs = 4 * kChainSteps;
 
 constexpr int16_t kEnergyCap = (1 << 14) - 1;
 
+// A centred pair is safe if kLargerShare * a + share * b is under 128 * kLargerShare, where `share`
+// is (S - 255) / 255 in the same unit. Then `a` fits an int8 too.
+constexpr int kLargerShare = 64;
+
 // What the weights allow of some inputs.
 struct alignas(64) ScreenLimits {
   static constexpr int kInputs = 64;
   uint8_t real[kInputs];  // 255, or 0 past the depth
   // For each pair, a quarter of the most that its lane's squares may sum to. Under kEnergyCap.
   uint16_t quarter_energy[kInputs / 2];
+  uint16_t shares[kInputs / 2];
 };
 
 // A centred row holds its codes, and from here on its int32 start, or two int16 for each chain.

@@ -52,20 +52,29 @@ OCTET_INLINE F Leak(F v, float alpha) {
 
 constexpr float kLog2E = 1.44269504f;
 
-// 2^t for t in [-100, 100], split into a whole power and a polynomial on [-0.5, 0.5].
+// 2^f for f in [-0.5, 0.5].
+template <class F>
+OCTET_INLINE F Exp2Fraction(F f) {
+  return (((f * 0.00959272031f + 0.0558990426f) * f + 0.240238085f) * f + 0.693124712f) * f + 1.0f;
+}
+
+// 2^t for t in [-100, 100], split into a whole power and a fraction.
 template <class F, class U>
 OCTET_INLINE F Exp2(F t) {
   const F shifted = t + kRoundingShift;
-  const F f = t - (shifted - kRoundingShift);
-  const F fraction =
-      (((f * 0.00959272031f + 0.0558990426f) * f + 0.240238085f) * f + 0.693124712f) * f + 1.0f;
+  const F fraction = Exp2Fraction(t - (shifted - kRoundingShift));
   const F whole = BitCast<F>((BitCast<U>(shifted) + 127u) << 23);
   return fraction * whole;
 }
 
+template <class F>
+OCTET_INLINE F SigmoidExponent(F v) {
+  return Clamp(v * -kLog2E, F{} - 100.0f, F{} + 100.0f);
+}
+
 template <class F, class U>
 OCTET_INLINE F Sigmoid(F v) {
-  return 1.0f / (Exp2<F, U>(Clamp(v * -kLog2E, F{} - 100.0f, F{} + 100.0f)) + 1.0f);
+  return 1.0f / (Exp2<F, U>(SigmoidExponent(v)) + 1.0f);
 }
 
 // e^v for v <= 0. Results under 2^-60 are 0, so that a masked key adds nothing at all.
@@ -87,30 +96,39 @@ OCTET_INLINE F NormalLogit(F v) {
   return (((s * -2.45236915e-5f - 4.24857833e-4f) * s + 0.0732115433f) * s + 1.5955447f) * v;
 }
 
+// These activations are AfterSigmoid(v, Sigmoid(BeforeSigmoid(v))).
+OCTET_INLINE bool HasSigmoid(Activation activation) {
+  return activation >= Activation::kSigmoid && activation <= Activation::kGeluTanh;
+}
+
+template <class F>
+OCTET_INLINE F BeforeSigmoid(Activation activation, F v) {
+  if (activation == Activation::kTanh) return v * 2.0f;
+  if (activation == Activation::kGelu) return NormalLogit(v);
+  if (activation == Activation::kGeluTanh) return (v * v * 0.0713548163f + 1.59576912f) * v;
+  return v;
+}
+
+template <class F>
+OCTET_INLINE F AfterSigmoid(Activation activation, F v, F sigmoid) {
+  if (activation == Activation::kSigmoid) return sigmoid;
+  if (activation == Activation::kTanh) return sigmoid * 2.0f - 1.0f;
+  return v * sigmoid;
+}
+
+// Any of the others.
+template <class F>
+OCTET_INLINE F ActivatePiecewise(Activation activation, float alpha, F v) {
+  if (activation == Activation::kLeakyRelu) return Leak(v, alpha);
+  if (activation == Activation::kHardSwish) return v * HardSigmoid(v);
+  if (activation == Activation::kHardSigmoid) return HardSigmoid(v);
+  return v;
+}
+
 template <class F, class U>
 OCTET_INLINE F Activate(Activation activation, float alpha, F v) {
-  switch (activation) {
-    case Activation::kNone:
-    case Activation::kPrelu:
-      break;
-    case Activation::kLeakyRelu:
-      return Leak(v, alpha);
-    case Activation::kHardSwish:
-      return v * HardSigmoid(v);
-    case Activation::kHardSigmoid:
-      return HardSigmoid(v);
-    case Activation::kSigmoid:
-      return Sigmoid<F, U>(v);
-    case Activation::kSwish:
-      return v * Sigmoid<F, U>(v);
-    case Activation::kTanh:
-      return Sigmoid<F, U>(v * 2.0f) * 2.0f - 1.0f;
-    case Activation::kGelu:
-      return v * Sigmoid<F, U>(NormalLogit(v));
-    case Activation::kGeluTanh:
-      return v * Sigmoid<F, U>((v * v * 0.0713548163f + 1.59576912f) * v);
-  }
-  return v;
+  if (!HasSigmoid(activation)) return ActivatePiecewise(activation, alpha, v);
+  return AfterSigmoid(activation, v, Sigmoid<F, U>(BeforeSigmoid(activation, v)));
 }
 
 // What follows Activate. PReLU is all in here, with the activation's scales as its slopes.

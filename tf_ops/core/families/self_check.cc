@@ -18,6 +18,8 @@ class Checker {
     Convolve(Square(5, 3, 1, 20), 40, 1, Op<ConvOp>(Type::kUint8, true));
     Convolve(Square(3, 1, 1, 72), 120, 1, Op<ConvOp>(Type::kUint8, false));
     Convolve(Square(3, 3, 2, 3), 7, 1, Op<ConvOp>(Type::kFloat, true, Activation::kSwish));
+    Convolve(Square(2, 1, 1, 8), 88, 1, Op<ConvOp>(Type::kFloat, true, Activation::kSwish));
+    Convolve(Square(3, 1, 1, 8), 88, 1, Op<ConvOp>(Type::kUint8, false, Activation::kHardSwish));
     Convolve(Square(4, 3, 1, 80), 80, 80, Op<ConvOp>(Type::kUint8, false));
     Convolve(Square(5, 3, 2, 24), 24, 24, Op<ConvOp>(Type::kUint8, true));
     Convolve(Square(3, 5, 2, 96), 96, 96, Op<ConvOp>(Type::kUint8, false));

@@ -15,6 +15,14 @@ struct Bundle {
   T part[kBundled];
 };
 
+template <class T, class Make>
+OCTET_INLINE Bundle<T> Bundled(Make make) {
+  Bundle<T> bundle;
+  OCTET_UNROLL
+  for (int i = 0; i < kBundled; ++i) bundle.part[i] = make(i);
+  return bundle;
+}
+
 template <class T>
 OCTET_INLINE T PartOf(const Bundle<T>& bundle, int i) {
   return bundle.part[i];

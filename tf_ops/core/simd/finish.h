@@ -3,49 +3,10 @@
 #define TF_OPS_CORE_SIMD_FINISH_H_
 
 #include "tf_ops/core/base/memory.h"
-#include "tf_ops/core/simd/bundle.h"
+#include "tf_ops/core/simd/finish_bundles.h"
 
 namespace octet {
 namespace {
-
-// Loads one unit of channels as floats. (Returning a struct of vectors would send it through
-// memory.)
-template <class V, class Count>
-OCTET_INLINE void LoadFloats(Type type, const void* data, int64_t at, int zero_point, Count count,
-                             typename V::Float* parts) {
-  using Float = typename V::Float;
-  using Int = typename V::Int;
-  Int codes[V::kParts] = {};
-  if (type == Type::kUint8) {
-    V::Widen(LoadFirst<Unit>(static_cast<const uint8_t*>(data) + at, count), codes);
-  }
-  OCTET_UNROLL
-  for (int p = 0; p < V::kParts; ++p) {
-    const int first = p * V::kLanes;
-    if (first >= count) {
-      parts[p] = Float{};
-    } else if (type == Type::kUint8) {
-      parts[p] = __builtin_convertvector(codes[p] - zero_point, Float);
-    } else if (type == Type::kInt32) {  // sums are padded to whole vectors
-      parts[p] =
-          __builtin_convertvector(Load<Int>(static_cast<const int32_t*>(data) + at + first), Float);
-    } else {
-      parts[p] =
-          LoadFirst<Float>(static_cast<const float*>(data) + at + first, 4 * (count - first));
-    }
-  }
-}
-
-template <class V, class Count>
-OCTET_INLINE void LoadParameter(bool used, const PerChannel& values, int64_t channel, Count count,
-                                typename V::Float* parts) {
-  used = used && values.data;
-  if (used && values.stride)
-    return LoadFloats<V>(Type::kFloat, values.data, channel, 0, count, parts);
-  OCTET_UNROLL
-  for (int p = 0; p < V::kParts; ++p)
-    parts[p] = Splat<typename V::Float>(used ? *values.data : 0.0f);
-}
 
 // The commonest epilogues get loops of their own, free of tests.
 enum class Form { kCodes, kCodesWithResidualCodes, kLinear, kActivated };
@@ -171,23 +132,13 @@ void FinishUnit(const Epilogue& epilogue, const Block& block, int64_t c, Count c
   if constexpr (kForm == Form::kActivated) {
     // The last row stands in for any that a bundle lacks.
     constexpr int kRows = kBundled / kParts;
-    const auto end_rows = [&](int64_t row, Bundle<Float> & v) __attribute__((always_inline)) {
+    for (int64_t row = 0; row < b.rows; row += kRows) {
+      Bundle<Float> v = {};
+      OCTET_UNROLL
+      for (int r = 0; r < kRows; ++r) begin_row(Min(row + r, b.rows - 1), v.part + r * kParts);
+      v = Activate<Bundle<Float>, Bundle<typename V::Uint>>(activation, alpha, v);
       OCTET_UNROLL
       for (int r = 0; r < kRows; ++r) end_row(Min(row + r, b.rows - 1), v.part + r * kParts);
-    };
-    // Steps that wait for a division fill the scheduler and hold up the next bundle. So with enough
-    // registers, a bundle ends only after the next has begun.
-    constexpr int kLag = V::kBytes == 64 ? kRows : 0;
-    Bundle<Float> earlier = {};
-    for (int64_t row = 0; row < b.rows + kLag; row += kRows) {
-      Bundle<Float> v = {};
-      if (row < b.rows) {
-        OCTET_UNROLL
-        for (int r = 0; r < kRows; ++r) begin_row(Min(row + r, b.rows - 1), v.part + r * kParts);
-        v = Activate<Bundle<Float>, Bundle<typename V::Uint>>(activation, alpha, v);
-      }
-      if (row >= kLag) end_rows(row - kLag, kLag ? earlier : v);
-      earlier = v;
     }
   } else {
     _Pragma("GCC unroll 2") for (int64_t row = 0; row < b.rows; ++row) {
@@ -206,8 +157,18 @@ void Finish(const Epilogue& e, const Block& b) {
       FinishVector<V, kSource, kForm == Form::kCodesWithResidualCodes>(e, b, done);
     }
   }
-  ForEachUnit(b.channels - done,
-              [&](int64_t c, auto count) { FinishUnit<V, kSource, kForm>(e, b, done + c, count); });
+  if constexpr (kForm == Form::kActivated && kPacksWholeVectors<V> && kSource != Type::kUint8) {
+    done = FinishWholeUnits<V, kSource>(e, b);
+    if (done == b.channels) return;
+    if (b.channels - done == kUnit / 2) {
+      return FinishUnit<V, kSource, kForm>(e, b, done, Constant<kUnit / 2>());
+    }
+    FinishUnit<V, kSource, kForm>(e, b, done, static_cast<int>(b.channels - done));
+  } else {
+    ForEachUnit(b.channels - done, [&](int64_t c, auto count) {
+      FinishUnit<V, kSource, kForm>(e, b, done + c, count);
+    });
+  }
 }
 
 inline void CopySums(const Epilogue&, const Block& b) {

@@ -185,6 +185,33 @@ OCTET_INLINE void ForEachUnit(int64_t channels, F f) {
   }
 }
 
+template <class Half, class Bytes>
+OCTET_INLINE Half HalfOf(Bytes bytes, bool upper) {
+  const auto v = BitCast<typename VectorOf<int32_t, sizeof bytes>::type>(bytes);
+  if constexpr (sizeof v == 64) {
+    return BitCast<Half>(upper ? __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15)
+                               : __builtin_shufflevector(v, v, 0, 1, 2, 3, 4, 5, 6, 7));
+  } else if constexpr (sizeof v == 32) {
+    return BitCast<Half>(upper ? __builtin_shufflevector(v, v, 4, 5, 6, 7)
+                               : __builtin_shufflevector(v, v, 0, 1, 2, 3));
+  } else {
+    return BitCast<Half>(upper ? __builtin_shufflevector(v, v, 2, 3)
+                               : __builtin_shufflevector(v, v, 0, 1));
+  }
+}
+
+// Part `index` of a vector, in registers.
+template <int kSize, class Bytes>
+OCTET_INLINE auto Slice(Bytes bytes, int index) {
+  if constexpr (sizeof bytes == kSize) {
+    return bytes;
+  } else {
+    using Half = typename VectorOf<uint8_t, sizeof bytes / 2>::type;
+    constexpr int kInHalf = sizeof(Half) / kSize;
+    return Slice<kSize>(HalfOf<Half>(bytes, index / kInHalf), index % kInHalf);
+  }
+}
+
 // The lanes combined by halves.
 template <class Vector, class Combine>
 OCTET_INLINE auto Reduce(Vector v, Combine combine) {

@@ -1,0 +1,154 @@
+// The epilogue with an activation, over whole units of channels, for a family that packs whole
+// vectors.
+#ifndef TF_OPS_CORE_SIMD_FINISH_BUNDLES_H_
+#define TF_OPS_CORE_SIMD_FINISH_BUNDLES_H_
+
+#include "tf_ops/core/base/block.h"
+#include "tf_ops/core/simd/bundle.h"
+#include "tf_ops/core/simd/loads.h"
+
+namespace octet {
+namespace {
+
+// Turns each SigmoidExponent into its Sigmoid, in fewer steps than that takes. With 128 added to
+// the shift, ties round as before and the low bits are the exponent of twice the whole power.
+// Doubling is exact, and so is the product with a power of two, which may therefore be fused.
+template <class V>
+__attribute__((noinline)) void Sigmoids(Bundle<typename V::Float>* bundles, int64_t count) {
+  using Float = typename V::Float;
+  constexpr float kShift = kRoundingShift + 128;
+  for (int64_t n = 0; n < count; ++n) {
+    const Bundle<Float> t = Bundled<Float>([&](int i) { return bundles[n].part[i]; });
+    const Bundle<Float> shifted = t + kShift, fraction = Exp2Fraction(t - (shifted - kShift));
+    OCTET_UNROLL
+    for (int i = 0; i < kBundled; ++i) {
+      const auto whole = BitCast<Float>(BitCast<typename V::Uint>(shifted.part[i]) << 23);
+      bundles[n].part[i] = 2.0f / V::Fma(fraction.part[i], whole, Splat<Float>(2.0f));
+    }
+  }
+}
+
+// Finishes kVectors vectors of every row, from channel `c` on. A bundle spans as many rows as fill
+// it, and the last row stands in for any that it lacks.
+template <class V, Type kSource, int kVectors>
+__attribute__((noinline)) void FinishBundles(const Epilogue& epilogue, const Block& b, int64_t c) {
+  using Float = typename V::Float;
+  using Bytes = typename V::Bytes;
+  constexpr int kRows = kBundled / kVectors;
+  Float scale[kVectors], bias[kVectors], residual_scale[kVectors], activation_scale[kVectors];
+  OCTET_UNROLL
+  for (int p = 0; p < kVectors; p += V::kParts) {
+    const auto load = [&](bool used, const PerChannel& values, Float* parts) {
+      LoadParameter<V>(used, values, b.channel + c + p * V::kLanes, Constant<kUnit>(), parts + p);
+    };
+    load(true, epilogue.scale, scale);
+    load(true, epilogue.bias, bias);
+    load(b.residual, epilogue.residual_scale, residual_scale);
+    load(true, epilogue.activation_scale, activation_scale);
+  }
+  // Copies, since a store of codes could alias anything behind a pointer.
+  const Activation activation = epilogue.activation;
+  const float alpha = epilogue.alpha;
+  const bool writes_codes = epilogue.type == Type::kUint8;
+  const int zero_point = epilogue.zero_point;
+  const Operand residual{b.residual, epilogue.residual.type, epilogue.residual.zero_point};
+  const int64_t rows = b.rows, stride = b.stride, source_stride = b.source_stride;
+  const auto* const source = static_cast<const uint32_t*>(b.source.data) + c;
+  void* const out = b.out;
+  const auto bound = [&](float value) {
+    return Splat<Float>(writes_codes ? Clamp<float>(value, -zero_point, 255 - zero_point) : value);
+  };
+  const Float low = bound(epilogue.min), high = bound(epilogue.max);
+  const Float lows[kBundled] = {low, low, low, low};
+  const Bytes lowest = V::PackSaturating(lows, zero_point);
+
+  const auto row = [&](int64_t first, int i) {
+    return i < kVectors ? first : Min(first + i / kVectors, rows - 1);
+  };
+  const auto at = [&](int64_t first, int i) {
+    return row(first, i) * stride + c + i % kVectors * V::kLanes;
+  };
+  const auto begin = [&](int64_t first) __attribute__((always_inline)) {
+    const Bundle<Float> v = Bundled<Float>([&](int i) {
+      const uint32_t* const from =
+          source + row(first, i) * source_stride + i % kVectors * V::kLanes;
+      const Float t = kSource == Type::kInt32
+                          ? __builtin_convertvector(Load<typename V::Int>(from), Float)
+                          : Load<Float>(from);
+      return t * scale[i % kVectors] + bias[i % kVectors];
+    });
+    if (!residual.data) return v;
+    return Bundled<Float>([&](int i) {
+      const void* const from = Advance(residual, at(first, i)).data;
+      const Float r =
+          residual.type == Type::kFloat
+              ? Load<Float>(from)
+              : __builtin_convertvector(
+                    V::WidenToInts(static_cast<const uint8_t*>(from)) - residual.zero_point, Float);
+      return v.part[i] + r * residual_scale[i % kVectors];
+    });
+  };
+  const auto end = [&](int64_t first, Bundle<Float> v) __attribute__((always_inline)) {
+    v = Bundled<Float>([&](int i) {
+      return ScaleActivated(activation, v.part[i], activation_scale[i % kVectors]);
+    });
+    if (writes_codes) {
+      v = Bundled<Float>([&](int i) { return Min(high, v.part[i]); });
+      const Bytes codes = Max(V::PackSaturating(v.part, zero_point), lowest);
+      OCTET_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        Store(static_cast<uint8_t*>(out) + at(first, r * kVectors),
+              Slice<V::kBytes / kRows>(codes, r));
+      }
+    } else {
+      OCTET_UNROLL
+      for (int i = 0; i < kBundled; ++i) {
+        Store(static_cast<float*>(out) + at(first, i), Clamp(v.part[i], low, high));
+      }
+    }
+  };
+
+  if (!HasSigmoid(activation)) {
+    for (int64_t first = 0; first < rows; first += kRows) {
+      end(first, ActivatePiecewise(activation, alpha, begin(first)));
+    }
+    return;
+  }
+  // Three passes: in one, steps that wait for the end of so long a chain would fill the scheduler.
+  constexpr int64_t kHeld = 16;
+  Bundle<Float> values[kHeld], sigmoids[kHeld];
+  for (int64_t first = 0; first < rows; first += kHeld * kRows) {
+    const int64_t count = Min(kHeld, DivideUp(rows - first, kRows));
+    for (int64_t n = 0; n < count; ++n) {
+      const Bundle<Float> v = begin(first + n * kRows);
+      const Bundle<Float> t = SigmoidExponent(BeforeSigmoid(activation, v));
+      OCTET_UNROLL
+      for (int i = 0; i < kBundled; ++i) {
+        values[n].part[i] = v.part[i];
+        sigmoids[n].part[i] = t.part[i];
+      }
+    }
+    Sigmoids<V>(sigmoids, count);
+    for (int64_t n = 0; n < count; ++n) {
+      end(first + n * kRows, AfterSigmoid(activation, values[n], sigmoids[n]));
+    }
+  }
+}
+
+// Returns how many channels that was.
+template <class V, Type kSource>
+int64_t FinishWholeUnits(const Epilogue& e, const Block& b) {
+  int64_t c = 0;
+  for (; c + V::kBytes <= b.channels; c += V::kBytes) {
+    FinishBundles<V, kSource, kBundled>(e, b, c);
+  }
+  for (; c + kUnit <= b.channels; c += kUnit) {
+    FinishBundles<V, kSource, V::kParts>(e, b, c);
+  }
+  return c;
+}
+
+}  // namespace
+}  // namespace octet
+
+#endif  // TF_OPS_CORE_SIMD_FINISH_BUNDLES_H_

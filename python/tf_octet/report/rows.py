@@ -132,7 +132,10 @@ class Contents:
 
     @property
     def int8_fraction(self) -> float:
-        """The share of multiply-adds done in int8, 0 to 1."""
+        """The share of multiply-adds done in int8, 0 to 1.
+
+        Without data, a free dimension counts as 1, which understates the work of attention.
+        """
         total = sum(row.multiply_adds for row in self.rows)
         return sum(row.multiply_adds for row in self.rows if row.int8) / total if total else 0.0
 

@@ -157,18 +157,20 @@ void Finish(const Epilogue& e, const Block& b) {
       FinishVector<V, kSource, kForm == Form::kCodesWithResidualCodes>(e, b, done);
     }
   }
-  if constexpr (kForm == Form::kActivated && kPacksWholeVectors<V> && kSource != Type::kUint8) {
-    done = FinishWholeUnits<V, kSource>(e, b);
-    if (done == b.channels) return;
-    if (b.channels - done == kUnit / 2) {
-      return FinishUnit<V, kSource, kForm>(e, b, done, Constant<kUnit / 2>());
+  constexpr bool kInBundles =
+      kForm == Form::kActivated && kPacksWholeVectors<V> && kSource != Type::kUint8;
+  if constexpr (kInBundles) {
+    for (; done + V::kBytes <= b.channels; done += V::kBytes) {
+      FinishBundles<V, kSource, kBundled>(e, b, done);
     }
-    FinishUnit<V, kSource, kForm>(e, b, done, static_cast<int>(b.channels - done));
-  } else {
-    ForEachUnit(b.channels - done, [&](int64_t c, auto count) {
-      FinishUnit<V, kSource, kForm>(e, b, done + c, count);
-    });
   }
+  ForEachUnit(b.channels - done, [&](int64_t c, auto count) {
+    if constexpr (kInBundles && std::is_same_v<decltype(count), Constant<kUnit>>) {
+      FinishBundles<V, kSource, V::kParts>(e, b, done + c);
+    } else {
+      FinishUnit<V, kSource, kForm>(e, b, done + c, count);
+    }
+  });
 }
 
 inline void CopySums(const Epilogue&, const Block& b) {

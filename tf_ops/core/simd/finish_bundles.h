@@ -135,19 +135,6 @@ __attribute__((noinline)) void FinishBundles(const Epilogue& epilogue, const Blo
   }
 }
 
-// Returns how many channels that was.
-template <class V, Type kSource>
-int64_t FinishWholeUnits(const Epilogue& e, const Block& b) {
-  int64_t c = 0;
-  for (; c + V::kBytes <= b.channels; c += V::kBytes) {
-    FinishBundles<V, kSource, kBundled>(e, b, c);
-  }
-  for (; c + kUnit <= b.channels; c += kUnit) {
-    FinishBundles<V, kSource, V::kParts>(e, b, c);
-  }
-  return c;
-}
-
 }  // namespace
 }  // namespace octet
 

@@ -90,12 +90,14 @@ class FlatFunction:
             return self._pack(self._execute(inputs))
         return self.function._call_flat(inputs, list(map(_local, self.function.captured_inputs)))
 
-    def on_array(self, array: Any, lend: bool) -> Any:
-        """A plain call on one NumPy array. With `lend`, the array is read where it lies."""
+    def on_arrays(self, arrays: Sequence[Any], lend: bool) -> Any:
+        """A plain call on NumPy arrays. With `lend`, the first is read where it lies."""
         runtime = context.context()
+        copies = [EagerTensor(array, runtime.device_name) for array in arrays[lend:]]
         if not lend:
-            return self._pack(self._execute([EagerTensor(array, runtime.device_name)]))
-        outputs = self._execute([TFE_FromDlpackCapsule(array.__dlpack__(), runtime._handle)])
+            return self._pack(self._execute(copies))
+        first = TFE_FromDlpackCapsule(arrays[0].__dlpack__(), runtime._handle)
+        outputs = self._execute([first, *copies])
         outputs[0]._rank()  # In asynchronous mode, this waits until the array has been read.
         return self._pack(outputs)
 

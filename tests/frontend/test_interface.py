@@ -184,3 +184,27 @@ def test_a_missing_custom_object_is_named_briefly(library, suffix, name, tmp_pat
     with pytest.raises(ValueError, match=f"custom object '{name}'.*--import") as refusal:
         octet.quantize(tmp_path / f"model{suffix}", X)
     assert len(str(refusal.value)) < 700
+
+
+def test_arrays_give_what_tensors_give_however_they_are_passed():
+    def model(x, ids, mask):
+        return mlp(x + tf.gather(TABLE, ids) * tf.cast(mask, tf.float32)[:, None])
+
+    specs = [tf.TensorSpec([None], tf.int32, "ids"), tf.TensorSpec([None], tf.bool, "mask")]
+    x, ids, mask = X, np.arange(32, dtype=np.int32) * 9, np.arange(32) % 3 > 0
+    function = traced(model, tf.TensorSpec([None, 16], name="x"), *specs)
+    q = octet.quantize(function, [(x, ids, mask)], fast=True)
+    expected = q(*map(tf.constant, (x, ids, mask)))
+    for result in (
+        q(x, ids, mask),
+        q([x, ids, mask]),
+        q({"mask": mask, "x": x, "ids": ids}),
+        q(x, mask=mask, ids=ids),
+        q(x, ids.astype(np.int64), mask * 256),
+        q(x.astype(np.float64), ids.astype(">u2"), mask),
+        q(x, ids.astype(np.float32), mask),
+        q(np.asfortranarray(x), np.repeat(ids, 2)[::2], mask.tolist()),
+    ):
+        np.testing.assert_array_equal(result, expected)
+    with pytest.raises(ValueError, match=r"'x' has shape \(None, 16\), not \(32, 8\)"):
+        q(x[:, :8], ids, mask)

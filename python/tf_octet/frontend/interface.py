@@ -62,25 +62,34 @@ class Interface:
         return [_keyed(specs, name) for name, specs in self.parameters.items()]
 
     @functools.cached_property
-    def _array_form(self) -> tuple[Any, tuple[int | None, ...]] | None:
-        """The NumPy dtype and the sizes of the input, if there is just one and it is numeric."""
-        spec = self.specs[0] if len(self.specs) == 1 else None
-        if not isinstance(spec, tf.TensorSpec) or not spec.dtype.is_numeric or not spec.shape.rank:
-            return None
-        return np.dtype(spec.dtype.as_numpy_dtype), tuple(spec.shape.as_list())
+    def _array_forms(self) -> list[tuple[Any, tuple[int | None, ...]]]:
+        """Each input's NumPy dtype and sizes. Empty unless all are numeric or Boolean arrays."""
+        specs = [spec for _, spec in self._leaves]
+        if not all(
+            isinstance(s, tf.TensorSpec)
+            and (s.dtype.is_numeric or s.dtype.is_bool)
+            and s.shape.rank
+            for s in specs
+        ):
+            return []
+        return [(np.dtype(s.dtype.as_numpy_dtype), tuple(s.shape.as_list())) for s in specs]
 
-    def fits_as_it_is(self, value: Any) -> bool:
-        """Whether `value` is a NumPy array that needs no conversion to be the only input."""
-        if type(value) is not np.ndarray or self._array_form is None:
-            return False
-        dtype, sizes = self._array_form
-        shape = value.shape
-        if value.dtype != dtype or len(shape) != len(sizes):
-            return False
-        # Usually only the batch is free, and one comparison of tuples settles the rest.
-        if sizes[0] is None and shape[1:] == sizes[1:]:
-            return True
-        return all(size in (None, actual) for size, actual in zip(sizes, shape, strict=True))
+    def as_arrays(self, values: Sequence[Any]) -> list[Any] | None:
+        """The flat inputs, if `values` are NumPy arrays that fit. Quicker than `to_tensors`."""
+        if not self._array_forms:
+            return None
+        arrays = []
+        for value, (dtype, sizes) in zip(values, self._array_forms, strict=True):
+            if type(value) is not np.ndarray or value.ndim != len(sizes):
+                return None
+            for size, actual in zip(sizes, value.shape, strict=True):
+                if size is not None and size != actual:
+                    return None
+            # Tokenizers give int64, where most models take int32.
+            if value.dtype != dtype and not (value.dtype.kind in "biu" and dtype.kind in "biu"):
+                return None
+            arrays.append(value.astype(dtype, copy=False))
+        return arrays
 
     @property
     def output_names(self) -> list[str]:
@@ -102,18 +111,23 @@ class Interface:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tf.Tensor]:
         """Checks the arguments of a call, and returns them as a flat list of tensors."""
+        return self.to_tensors(self.values_of(args, kwargs))
+
+    def values_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """The arguments of a call as they are, one for each input."""
         names, specs = list(self.parameters), self.keyed_specs
         if len(args) == 1 and not kwargs and names:
-            values = _flatten(args[0], specs if len(names) > 1 else specs[0])
-        elif len(args) + len(kwargs) == len(names) and set(kwargs) == set(names[len(args) :]):
-            values = _flatten([*args, *(kwargs[name] for name in names[len(args) :])], specs)
-        elif not args and names:
-            values = _flatten(kwargs, specs if len(names) > 1 else specs[0])
-        else:
-            raise TypeError(
-                f"The model takes the arguments {names}, but received {len(args)} by position and "
-                f"{list(kwargs)} by name."
-            )
+            return _flatten(args[0], specs if len(names) > 1 else specs[0])
+        if len(args) + len(kwargs) == len(names) and set(kwargs) == set(names[len(args) :]):
+            return _flatten([*args, *(kwargs[name] for name in names[len(args) :])], specs)
+        if not args and names:
+            return _flatten(kwargs, specs if len(names) > 1 else specs[0])
+        raise TypeError(
+            f"The model takes the arguments {names}, but received {len(args)} by position and "
+            f"{list(kwargs)} by name."
+        )
+
+    def to_tensors(self, values: Sequence[Any]) -> list[tf.Tensor]:
         pairs = zip(values, self._leaves, strict=True)
         return [part for value, leaf in pairs for part in _to_tensors(value, *leaf)]
 

@@ -96,9 +96,10 @@ class Runnable(tf.Module):
         if kwargs and "training" not in parts.interface.parameters:
             kwargs.pop("training", None)
         is_plain = parts.call.is_plain()
-        if is_plain and len(args) == 1 and not kwargs and parts.interface.fits_as_it_is(args[0]):
-            return parts.call.on_array(args[0], parts.borrows and borrowing.suits(args[0]))
-        inputs = parts.interface.bind(args, kwargs)
+        values = parts.interface.values_of(args, kwargs)
+        if is_plain and (arrays := parts.interface.as_arrays(values)):
+            return parts.call.on_arrays(arrays, parts.borrows and borrowing.suits(arrays[0]))
+        inputs = parts.interface.to_tensors(values)
         return parts.call(inputs) if is_plain else gradient.refusing(parts.call, inputs)
 
     def check(self, data: Any, *, max_samples: int = 1000) -> dict[str, float]:

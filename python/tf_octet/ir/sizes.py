@@ -275,7 +275,7 @@ def _depth_to_space(sizes: Sizes, node: Stock, x: Dims) -> Found:
 _KINDS: list[tuple[Iterable[str], Callable[..., Found]]] = [
     (ELEMENTWISE, _broadcast),
     (("BiasAdd", "Softmax", "LogSoftmax", "Cumsum", "ReverseV2", "EnsureShape", "LRN"), _first),
-    (BATCH_NORMS, _first),
+    ((*BATCH_NORMS, "MatrixBandPart"), _first),
     ((*products.CONVS, *products.TRANSPOSED_CONVS, "SpaceToDepth"), _batch),
     (("MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D", "ExtractImagePatches"), _batch),
     ((*products.MATMULS, "Einsum"), _product),

@@ -65,6 +65,17 @@ class MaxPool(_Pool):
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
+class Subsample(MaxPool):
+    """Every n-th row and column. On codes it is a pool, since a stock slice would end a chain."""
+
+    ksize: tuple[int, ...] = (1, 1)
+
+    def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        rows, columns = self.window.strides
+        return [inputs[0][:, ::rows, ::columns]]
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
 class AvgPool(Fused, _Pool):
     """An average over windows. Explicit padding is counted, and "SAME" padding is not."""
 

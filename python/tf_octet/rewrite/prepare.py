@@ -25,6 +25,7 @@ from tf_octet.rewrite import joining, rebatch
 from tf_octet.rewrite.fold import fold
 from tf_octet.rewrite.settle import settle
 from tf_octet.rewrite.simplify import simplify
+from tf_octet.rewrite.unread import skip_unread
 from tf_octet.rewrite.widen import widen
 
 # The samples are kept in a file, since the data may be readable once and is needed several times.
@@ -71,8 +72,7 @@ class Prepared:
 
     def without(self, names: Sequence[str]) -> Prepared:
         """The same with some passes of `simplify` left out."""
-        graph = simplify(self.imported, names)
-        others = {key: simplify(other, names) for key, other in self.imported_others.items()}
+        graph, others = _simplify_all(self.imported, self.imported_others, names)
         return dataclasses.replace(self, graph=graph, others=others)
 
 
@@ -99,19 +99,28 @@ def prepare(
             graph, parts[key] = joined
         else:
             others[key] = other
-    simplified = simplify(graph)
+    simplified, simplified_others = _simplify_all(graph, others)
     return Prepared(
         graph=simplified,
         batches=rebatch.for_attention(simplified, batches),
         interfaces=interfaces,
         parts=parts,
-        others={key: simplify(other) for key, other in others.items()},
+        others=simplified_others,
         resources=resources,
         original=original,
         imported=graph,
         imported_others=others,
         source=source,
     )
+
+
+def _simplify_all(
+    graph: Graph, others: dict[Key, Graph], without: Sequence[str] = ()
+) -> tuple[Graph, dict[Key, Graph]]:
+    # The others borrow the scales of `graph`'s layers, and may read what `graph` leaves unread.
+    if any(map(_weight_count, others.values())):
+        without = [*without, skip_unread.__name__]
+    return simplify(graph, without), {key: simplify(g, without) for key, g in others.items()}
 
 
 def _import(

@@ -26,6 +26,7 @@ from tf_octet.rewrite.respell import respell
 from tf_octet.rewrite.rotary import fuse_rotary
 from tf_octet.rewrite.rounding import drop_rounding
 from tf_octet.rewrite.transposed import untranspose
+from tf_octet.rewrite.unread import skip_unread
 from tf_octet.rewrite.volumes import flatten_volumes
 
 _PASSES = (
@@ -34,7 +35,7 @@ _PASSES = (
     *(ask_shapes_early, fuse_rotary, fuse_attention, plain_products),
     *(ask_shapes_early, fold, merge_moves),
     *(collapse_prelus, collapse_activations, recognize, fold_padding, fuse),
-    *(join_projections, recognize_moves),
+    *(skip_unread, join_projections, recognize_moves),
 )
 
 

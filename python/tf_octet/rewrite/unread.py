@@ -112,7 +112,7 @@ def _reads_for(node: Node, part: _Part, sizes: Sizes) -> _Reads | None:
     """What a node reads for a part of its output. None if it cannot compute that alone."""
     if isinstance(node, Filter):
         window = _strided(node, part)
-        return window and [_skipped_by(node, window), *[part] * node.has_residual]
+        return [_skipped_by(node, window), *[part] * node.has_residual] if window else None
     by_row = (isinstance(node, Operator) and node.by_row) or node.kind in ELEMENTWISE
     if not by_row and not (isinstance(node, Attention) and isinstance(part, _Token)):
         return None
@@ -211,7 +211,7 @@ def _from_first(node: Node, inputs: list[Tensor]) -> list[Tensor]:
 
 
 def _select(tensor: Tensor, part: _Part, reader: Node, editor: Editor) -> Tensor:
-    index = (..., *part.slices, slice(None))
+    index: Any = (..., *part.slices, slice(None))
     if tensor.value is not None:
         return constant(np.ascontiguousarray(tensor.value[index]), tensor.dtype, tensor.name)
     if isinstance(part, _Pixels) and tensor.dtype == tf.float32 and tensor.rank == 4:

@@ -93,7 +93,8 @@ class FlatFunction:
     def on_arrays(self, arrays: Sequence[Any], lend: bool) -> Any:
         """A plain call on NumPy arrays. With `lend`, the first is read where it lies."""
         runtime = context.context()
-        copies = [EagerTensor(array, runtime.device_name) for array in arrays[lend:]]
+        # A tensor shares the memory of an array that happens to be aligned.
+        copies = [EagerTensor(array.copy(), runtime.device_name) for array in arrays[lend:]]
         if not lend:
             return self._pack(self._execute(copies))
         first = TFE_FromDlpackCapsule(arrays[0].__dlpack__(), runtime._handle)

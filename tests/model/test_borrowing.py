@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
-from converting import chain, noise
+from converting import X, chain, mlp, noise, traced
 from keras import layers
 
 import tf_octet as octet
@@ -18,10 +18,10 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def misaligned(array):
-    """A copy that starts 4 bytes past a cache line, which stock kernels would abort on."""
+def placed(array, offset=4):
+    """A copy that starts `offset` bytes past a cache line. Stock kernels would abort on 4."""
     room = np.empty(array.size + 16, np.float32)
-    start = (-room.ctypes.data % 64 + 4) // 4
+    start = (-room.ctypes.data % 64 + offset) // 4
     result = room[start : start + array.size].reshape(array.shape)
     result[...] = array
     return result
@@ -44,7 +44,7 @@ def test_arrays_of_any_layout_give_the_tensors_result(lent, tmp_path):
     model = chain(SHAPE, layers.Conv2D(8, 3, activation="relu"), layers.Conv2D(4, 3))
     converted = octet.quantize(model, noise(2, *SHAPE), fast=True)
     converted.save(tmp_path / "model")
-    x = misaligned(noise(2, *SHAPE, seed=1))
+    x = placed(noise(2, *SHAPE, seed=1))
     read_only = x.copy()
     read_only.flags.writeable = False
     for q in (converted, octet.load(tmp_path / "model")):
@@ -77,9 +77,20 @@ def test_an_asynchronous_call_has_read_its_array_when_it_returns(lent):
 def test_an_input_that_a_stock_op_reads_or_that_is_returned_is_copied(lent, other):
     model = chain(SHAPE, layers.Conv2D(8, 3, activation="relu"), layers.Conv2D(4, 3))
     function = tf.function(lambda x: (model(x), other(x)))
-    x = misaligned(noise(1, *SHAPE))
+    x = placed(noise(1, *SHAPE))
     expected = other(tf.constant(x))
     _, result = octet.quantize(function, noise(2, *SHAPE), fast=True)(x)
     x[...] = 0
     np.testing.assert_array_equal(result, expected)
     assert lent == []
+
+
+@pytest.mark.parametrize("inputs", [1, 2])
+def test_a_result_does_not_share_the_memory_of_an_aligned_array(inputs):
+    """TensorFlow wraps such an array where it would copy any other."""
+    function = traced(lambda *xs: (mlp(xs[0]), xs[-1]), *[(None, 16)] * inputs)
+    q = octet.quantize(function, [(X,) * inputs], fast=True)
+    x = placed(X, 0)
+    _, result = q(*[x] * inputs)
+    x[...] = 0
+    np.testing.assert_array_equal(result, X)

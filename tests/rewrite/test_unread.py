@@ -53,6 +53,7 @@ MORE_TOKENS = {
     "from -2": lambda y: y[:, -2:],
     "backwards": lambda y: y[:, -1::-1],
     "a sample": lambda y: y[0],
+    "an empty ellipsis": lambda y: y[..., 1, :, :],
     "a channel": lambda y: y[..., 0],
     "new axis": lambda y: y[None, 0],
     "samples": lambda y: tf.gather(y, 1),
@@ -176,3 +177,17 @@ def test_a_signature_that_borrows_scales_gets_those_of_all_tokens():
     q = octet.quantize(module, x)
     assert all(row.multiply_adds == 7 * WIDTH**2 for row in q.report.layers)
     assert sqnr(module.rows(x[0]), q.rows(x[0])) > 30
+
+
+def test_a_layer_before_a_logarithm_stays_float_through_a_thinned_shortcut():
+    shapes = (1, 1, 3, 8), (3, 3, 8, 8), (1, 1, 8, 8)
+    filters, block, last = (np.abs(noise(*shape)) for shape in shapes)
+
+    def model(x):
+        energy = tf.nn.conv2d(x, filters, 1, "SAME")
+        y = tf.math.log(energy + tf.nn.relu(tf.nn.conv2d(energy, block, 1, "SAME")))
+        return tf.nn.conv2d(y, last, 2, "SAME")
+
+    converted = convert(traced(model, (None, 9, 9, 3)), np.abs(noise(8, 9, 9, 3)) + 0.1)
+    assert converted.count("Subsample") == 1
+    assert "logarithm" in converted.plan.placement.reasons[converted.graph.nodes[0]]

@@ -22,7 +22,7 @@ from tf_octet.ops.operand import build
 _ATTRS = ("heads", "key_size", "value_size", "scale", "starts", "group_size")
 _TOKEN_CODES = Scheme(8, signed=True, axis=0, dynamic=True)
 _KEY_BLOCK, _LARGEST_KEY = 64, 1024  # as in tf_ops/core/base/types.h
-# Shorter attention is so little of a model's work that int8 would cost more accuracy than it saves.
+# In shorter attention the rounding takes back what the products save: 128 tokens tie on AVX2.
 _FEWEST_TOKENS = 512
 _SHORT = f"under {_FEWEST_TOKENS} tokens, {FLOAT_OP}"
 

@@ -14,7 +14,7 @@ _PARTIAL = "its rounding error could make the input of a logarithm or a root neg
 _UNBOUNDED = "it scales by an inverse deviation, whose range has no bound"
 _DEVIATION = "it is part of a normalization, which magnifies its error on a flat sample"
 _CARRIED = "a loop carries its result into the next step, so its errors would add up"
-_SUMS = ("Add", "AddV2", "MaxPool", "Mean", "Sum")
+_SUMS = ("Add", "AddV2", "MaxPool", "Mean", "Subsample", "Sum")
 
 
 def needing_floats(graph: Graph, able: Sequence[Operator]) -> dict[Node, str]:

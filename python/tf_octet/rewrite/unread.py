@@ -68,7 +68,10 @@ class _Skipping:
             if len(node.outputs) == 1:
                 part = wanted.get(node.output)
                 fewer = part and _reads_for(node, part, sizes)
-                reads = fewer or [_selection(node), *reads[1:]][: len(reads)]
+                if fewer:
+                    reads = fewer
+                elif selection := _selection(node):
+                    reads[0] = selection
                 self._plans[node.output] = (part if fewer else None, reads)
             for tensor, read in zip(node.inputs, reads, strict=True):
                 wanted[tensor] = read if wanted.get(tensor, read) == read else None
@@ -81,13 +84,10 @@ class _Skipping:
         if self._shrunk.isdisjoint(node.inputs) and not (part and _is_layer(node)):
             return None
         changes: dict[str, Any] = {}
-        if isinstance(node, Filter):
-            window = _strided(node, part) or node.window
-            if node.inputs[0] in self._shrunk:
-                window = Window()
-            else:
-                reads = [None, *reads[1:]]
-            changes["window"] = window
+        if isinstance(node, Filter) and node.inputs[0] in self._shrunk:
+            changes["window"] = Window()  # An earlier layer has taken over its strides.
+        elif isinstance(node, Filter):
+            changes["window"], reads = _strided(node, part), [None, *reads[1:]]
         inputs = [self._of(*pair, node, editor) for pair in zip(node.inputs, reads, strict=True)]
         if part is None:
             return editor.copy(node, inputs=_from_first(node, inputs), **changes)
@@ -171,7 +171,7 @@ def _place_of_strided_slice(node: Stock, begin: Any, end: Any, strides: Any) -> 
     def marked(mask: str, entry: int = 1) -> bool:
         return bool(node.attr(f"{mask}_mask") >> entry & 1)
 
-    shifted = node.attr("new_axis_mask") or (marked("ellipsis", 0) and len(begin) < 3)
+    shifted = node.attr("new_axis_mask") or (marked("ellipsis", 0) and len(begin) != 3)
     if len(begin) < 2 or shifted or marked("ellipsis") or strides[1] != 1:
         return None
     if marked("shrink_axis"):

@@ -34,7 +34,7 @@ def _draw_panel(results: Results, axes: Any) -> None:
         bars = axes.bar(places, speeds, width, label=name, color=colour)
         labels = [f"{each[series]:.{int(each[series] < 100)}f}" for each in times.values()]
         axes.bar_label(bars, labels, fontsize=7)
-    axes.set_xticks(range(len(times)), list(times), fontsize=8)
+    axes.set_xticks(range(len(times)), list(times), fontsize=8, rotation=20, ha="right")
     axes.set_ylabel("Times as fast as float")
     title = f"{results.machine['cpu']}, {setting}. Labels are ms a call."
     axes.set_title(title, loc="left", fontsize=10)

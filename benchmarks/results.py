@@ -10,6 +10,7 @@ FOLDER = Path(__file__).with_name("results")
 _TITLES = {
     "resnet18": "ResNet-18",
     "resnet50": "ResNet-50",
+    "resnet50_v1": "Keras ResNet50",
     "mobilenet_v2": "MobileNetV2",
     "efficientnet_lite0": "EfficientNet-Lite0",
     "mobilenet_v3_large": "MobileNetV3",

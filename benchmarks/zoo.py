@@ -104,8 +104,9 @@ def measure(name: str, folders: inputs.Folders) -> dict[str, Any]:
         q.save(scratch)
         size = size_on_disk(Path(scratch))
         models = open_model(path, validation), open_model(Path(scratch))
+    interface = models[0].interface
     batches: list[Any] = [
-        [t.numpy() for t in models[0].interface.bind((x,), {})] for x in validation
+        [t.numpy() for t in interface.to_tensors(interface.values_of((x,), {}))] for x in validation
     ]
     exact, actual = ([model.predict(batch) for batch in batches] for model in models)
     found = compare(exact, actual, entry.unordered)

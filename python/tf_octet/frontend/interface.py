@@ -109,10 +109,6 @@ class Interface:
         filled = [None if leaf is None else next(values) for leaf in leaves]
         return tf.nest.pack_sequence_as(self.outputs, filled, expand_composites=True)
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tf.Tensor]:
-        """Checks the arguments of a call, and returns them as a flat list of tensors."""
-        return self.to_tensors(self.values_of(args, kwargs))
-
     def values_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """The arguments of a call as they are, one for each input."""
         names, specs = list(self.parameters), self.keyed_specs
@@ -128,6 +124,7 @@ class Interface:
         )
 
     def to_tensors(self, values: Sequence[Any]) -> list[tf.Tensor]:
+        """Checks what `values_of` gave, and returns it as a flat list of tensors."""
         pairs = zip(values, self._leaves, strict=True)
         return [part for value, leaf in pairs for part in _to_tensors(value, *leaf)]
 

@@ -242,7 +242,7 @@ def _strided_slice(sizes: Sizes, node: Stock, x: Dims, *_: Dims) -> Found:
         return None
 
     def marked(mask: str) -> list[bool]:
-        return [bool(node.attr(f"{mask}_mask") >> i & 1) for i in range(len(strides))]
+        return [node.marks(mask, i) for i in range(len(strides))]
 
     new, ellipsis, shrink, begin, end = map(
         marked, ("new_axis", "ellipsis", "shrink_axis", "begin", "end")

@@ -77,6 +77,10 @@ class Stock(Node):
         """Returns an attribute as a Python value."""
         return decode_attr(self.attrs[name]) if name in self.attrs else default
 
+    def marks(self, mask: str, entry: int) -> bool:
+        """Whether one of a strided slice's masks, such as "begin", is set for an entry."""
+        return bool(self.attr(f"{mask}_mask") >> entry & 1)
+
     def with_attrs(self, **values: Any) -> Stock:
         """Returns a copy with other values for attributes that are types, text or integer lists."""
         changed = {name: _encode(value) for name, value in values.items()}

@@ -14,7 +14,7 @@ from tf_octet.ir.graph import Array, Node, Tensor
 from tf_octet.ir.plan import Encoding, Plan, Weights
 from tf_octet.ir.scheme import Coding, Scheme
 from tf_octet.ir.sizes import Found, Sizes
-from tf_octet.ir.stock import Stock
+from tf_octet.ir.stock import ELEMENTWISE, Stock
 from tf_octet.operators.activation import Grid
 
 # Replaces a stock op with an operator, or returns None.
@@ -199,6 +199,11 @@ class OnFloats(Operator):
 
     def prefers_floats(self, tensor: Tensor) -> bool:
         return True
+
+
+def works_by_row(node: Node) -> bool:
+    """`Operator.by_row`, for stock ops too."""
+    return (isinstance(node, Operator) and node.by_row) or node.kind in ELEMENTWISE
 
 
 def vector(values: Any) -> Array:

@@ -16,8 +16,9 @@ import numpy as np
 
 from tf_octet.ir.graph import Graph, Node, Tensor
 from tf_octet.ir.sizes import Sizes, stand_in
-from tf_octet.ir.stock import ELEMENTWISE, Stock
-from tf_octet.operators import Attention, Operator
+from tf_octet.ir.stock import Stock
+from tf_octet.operators import Attention
+from tf_octet.operators.base import works_by_row
 from tf_octet.operators.embedding import Embedding
 
 # The input that names the axes on which an op works.
@@ -91,7 +92,7 @@ def _keeps_tokens_apart(node: Node, found: Tokenwise, sizes: Sizes) -> bool:
         return whole and terms and node.key_size == node.value_size == size
     if isinstance(node, Embedding):
         return True
-    if (isinstance(node, Operator) and node.by_row) or node.kind in ELEMENTWISE:
+    if works_by_row(node):
         return all(
             t.rank == rank if t in found.valued else _add_side(t, rank, 1, found)
             for t in node.inputs

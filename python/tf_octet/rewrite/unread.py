@@ -16,8 +16,9 @@ import tensorflow as tf
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Node, Tensor, constant
 from tf_octet.ir.sizes import Sizes
-from tf_octet.ir.stock import ELEMENTWISE, Stock
-from tf_octet.operators import Attention, Operator
+from tf_octet.ir.stock import Stock
+from tf_octet.operators import Attention
+from tf_octet.operators.base import works_by_row
 from tf_octet.operators.pooling import Subsample
 from tf_octet.operators.weighted import Filter
 from tf_octet.operators.window import Window
@@ -113,7 +114,7 @@ def _reads_for(node: Node, part: _Part, sizes: Sizes) -> _Reads | None:
     if isinstance(node, Filter):
         window = _strided(node, part)
         return [_skipped_by(node, window), *[part] * node.has_residual] if window else None
-    by_row = (isinstance(node, Operator) and node.by_row) or node.kind in ELEMENTWISE
+    by_row = works_by_row(node)
     if not by_row and not (isinstance(node, Attention) and isinstance(part, _Token)):
         return None
     axes = slice(-1 - len(part.slices), -1)
@@ -164,20 +165,17 @@ def _selection(node: Node) -> _Part | None:
     if any(value is None for value in values):
         return None
     place = _PLACES[node.op](node, *values)
-    return None if place is None else _Token(int(place))
+    return None if place is None else _Token(place)
 
 
 def _place_of_strided_slice(node: Stock, begin: Any, end: Any, strides: Any) -> int | None:
-    def marked(mask: str, entry: int = 1) -> bool:
-        return bool(node.attr(f"{mask}_mask") >> entry & 1)
-
-    shifted = node.attr("new_axis_mask") or (marked("ellipsis", 0) and len(begin) != 3)
-    if len(begin) < 2 or shifted or marked("ellipsis") or strides[1] != 1:
+    shifted = node.attr("new_axis_mask") or (node.marks("ellipsis", 0) and len(begin) != 3)
+    if len(begin) < 2 or shifted or node.marks("ellipsis", 1) or strides[1] != 1:
         return None
-    if marked("shrink_axis"):
+    if node.marks("shrink_axis", 1):
         return int(begin[1])
-    first = 0 if marked("begin") else int(begin[1])
-    stop = None if marked("end") else end[1]
+    first = 0 if node.marks("begin", 1) else int(begin[1])
+    stop = None if node.marks("end", 1) else end[1]
     return first if stop == (first + 1 or None) else None
 
 

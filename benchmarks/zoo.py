@@ -14,9 +14,9 @@ from benchmarks import machine
 from benchmarks import zoo_inputs as inputs
 from benchmarks.isolation import StepError, run_step
 from benchmarks.tables import cell, print_table
-from benchmarks.timing import seconds_a_call
+from benchmarks.timing import in_turns
 
-_ROUNDS = 5
+_ROUNDS = 3
 
 
 class Entry(NamedTuple):
@@ -114,15 +114,15 @@ def measure(name: str, folders: inputs.Folders) -> dict[str, Any]:
     floats = [
         each.sqnr.db for each, spec in zip(found, specs, strict=True) if spec.dtype.is_floating
     ]
-    turns = [[seconds_a_call([m.predict], batches[0]) for m in models] for _ in range(_ROUNDS)]
-    float_s, int8_s = map(statistics.median, zip(*turns, strict=True))
+    loaded = {"float": [models[0].predict], "int8": [models[1].predict]}
+    float_ms, int8_ms = in_turns(loaded, batches[0], _ROUNDS).values()
     return {
         "int8_fraction": q.report.int8_fraction,
         "sqnr_db": min(floats, default=None),
         "agreement": None if floats else min(each.agreement for each in found),
         "report_sqnr_db": q.report.sqnr,
-        "float_ms": 1000 * float_s,
-        "speed_up": float_s / int8_s,
+        "float_ms": float_ms,
+        "speed_up": float_ms / int8_ms,
         "size_share": size / size_on_disk(path),
         "convert_s": seconds,
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from benchmarks import publish, results
+from benchmarks import publish, results, timing
 from benchmarks.cache import Cache, TextCache
 from benchmarks.inputs import batches
 from benchmarks.isolation import StepError, run_step
@@ -33,6 +33,49 @@ def test_a_table_has_each_peers_fastest_form_and_both_ratios():
     machine = {"cpu": "CPU", "cores": 2, "instructions": ["avx2"], "versions": {}}
     page = publish.with_tables(publish.PAGE.read_text(), [results.Results(machine, {"Net": rows})])
     assert "|batch1|Net|4.0|5.0||6.0|||1.50|1.20|" in page.replace(" ", "")
+
+
+class SharedHost:
+    """A clock whose calls take twice as long for half of the time, and while threads spin."""
+
+    def __init__(self, seed):
+        self.flips = np.cumsum(np.random.default_rng(seed).exponential(1.0, 1000))
+        self.now = self.used = self.spins_until = 0.0
+        self.last = None
+
+    def perf_counter(self):
+        return self.now
+
+    def process_time(self):
+        return self.used
+
+    def sleep(self, seconds):
+        self.used += np.clip(self.spins_until - self.now, 0, seconds)
+        self.now += seconds
+
+    def runtime(self, ms, spins=0.0):
+        def predict(x):
+            disturbed = self.now < self.spins_until and self.last is not predict
+            self.now += (
+                ms / 1000 * (1 + np.searchsorted(self.flips, self.now) % 2) * (1 + disturbed)
+            )
+            if spins:
+                self.spins_until, self.last = self.now + spins, predict
+
+        return [predict]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_ratio_survives_a_host_of_two_speeds_and_a_spinning_peer(monkeypatch, seed):
+    host = SharedHost(seed)
+    monkeypatch.setattr(timing, "time", host)
+    ms = timing.in_turns({"peer": host.runtime(6, spins=0.1), "ours": host.runtime(5)}, None, 15)
+    assert ms["peer"] / ms["ours"] == pytest.approx(1.2, rel=0.06)
+
+
+def test_one_of_several_callers_that_fails_ends_the_timing():
+    with pytest.raises(ZeroDivisionError):
+        timing.in_turns({"runtime": [lambda x: x, lambda x: 1 / x]}, 0, 1)
 
 
 def test_accuracy_comes_from_cached_logits_of_the_same_photos(tmp_path):

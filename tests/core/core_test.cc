@@ -219,6 +219,23 @@ void CheckPooling(uint32_t seed) {
         {{x.data, e.residual.data}});
 }
 
+// The largest codes, in windows on both sides of the 257 cells that a 16-bit sum holds.
+void CheckLargeAverages() {
+  uint32_t seed = 0;
+  for (const auto& [height, width] : {std::pair{16, 16}, {1, 257}, {2, 129}, {2, 257}, {28, 28}}) {
+    Case c(++seed);
+    const Window w{1, {height, 1, height}, {width, 1, width}, 64 + 32 + 16 + 3};
+    const Operand x = c.Codes(ImageBytes(w));
+    std::memset(const_cast<void*>(x.data), 255, ImageBytes(w));
+    Epilogue e;
+    e.type = Type::kFloat;
+    e.scale = {c.Floats(1, 1, 1), 0};
+    e.bias = {c.Floats(1, 0, 0), 0};
+    Check("average pool", seed, e.type, w.channels, AveragePoolOp{OpOf(x, e), w, false},
+          {{x.data}});
+  }
+}
+
 void CheckImages(uint32_t seed) {
   const GroupNormCase n(seed);
   Check("group norm", seed, n.epilogue.type, n.count(), GroupNormOp{OpOf(n.x, n.epilogue), n.norm},
@@ -520,6 +537,7 @@ int main(int argc, char** argv) {
     CheckScreenBounds();
     CheckPairBounds();
     CheckHugeValues();
+    CheckLargeAverages();
     CheckSelfCheck();
     CheckUnusedFormsAreFreed();
     CheckRecycling();

@@ -43,25 +43,68 @@ void MaxPatch(const Patch& cells, uint8_t at_least, uint8_t* out) {
   });
 }
 
+// Adds kChannels channels of every cell to `sums`, by way of 16-bit sums, which fill half as many
+// vectors.
+template <class V, int kChannels>
+OCTET_INLINE void AddCells(const Patch& patch, int64_t channel, typename V::Int* sums) {
+  using Words = typename V::UnsignedWords;
+  using Half = typename VectorOf<uint16_t, V::kBytes / 2>::type;
+  constexpr int kWords = 2 * V::kLanes, kVectors = kChannels / kWords, kMostCells = 0xffff / 255;
+  Words words[kVectors] = {};
+  int room = kMostCells;
+  const auto widen = [&]() __attribute__((always_inline)) {
+    OCTET_UNROLL
+    for (int i = 0; i < 2 * kVectors; ++i) {
+      sums[i] += __builtin_convertvector(HalfOf<Half>(words[i / 2], i % 2), typename V::Int);
+    }
+    for (Words& each : words) each = Words{};
+    room = kMostCells;
+  };
+  ForEachCell(
+      patch, channel, [&](const uint8_t* cell) __attribute__((always_inline)) {
+        OCTET_UNROLL
+        for (int v = 0; v < kVectors; ++v)
+          words[v] += BitCast<Words>(V::WidenToWords(cell + v * kWords));
+        if (__builtin_expect(--room == 0, 0)) widen();
+      });
+  widen();
+}
+
 // `out` is padded to whole units.
 template <class V>
 void AveragePatch(const Patch& cells, int zero_point, float divisor, float* out) {
   using Int = typename V::Int;
   const Patch patch = cells;
   const Int start = Splat<Int>(static_cast<int32_t>(-zero_point * patch.rows * patch.columns));
-  ForEachUnit(patch.channels, [&](int64_t c, auto count) {
-    Int sums[V::kParts];
-    for (Int& sum : sums) sum = start;
-    ForEachCell(patch, c, [&](const uint8_t* cell) {
-      Int codes[V::kParts];
-      V::Widen(LoadFirst<Unit>(cell, count), codes);
-      OCTET_UNROLL
-      for (int p = 0; p < V::kParts; ++p) sums[p] += codes[p];
-    });
+  const auto average = [&](int64_t c, auto channels, auto add) __attribute__((always_inline)) {
+    constexpr int kVectors = decltype(channels)::value / V::kLanes;
+    Int sums[kVectors];
     OCTET_UNROLL
-    for (int p = 0; p < V::kParts; ++p) {
+    for (Int& sum : sums) sum = start;
+    add(sums);
+    OCTET_UNROLL
+    for (int p = 0; p < kVectors; ++p) {
       Store(out + c + p * V::kLanes, __builtin_convertvector(sums[p], typename V::Float) / divisor);
     }
+  };
+  int64_t done = 0;
+  const auto in_groups = [&](auto channels) __attribute__((always_inline)) {
+    for (; done + channels <= patch.channels; done += channels) {
+      average(done, channels,
+              [&](Int* sums) { AddCells<V, decltype(channels)::value>(patch, done, sums); });
+    }
+  };
+  in_groups(Constant<64>());
+  in_groups(Constant<32>());
+  ForEachUnit(patch.channels - done, [&](int64_t unit, auto count) {
+    average(done + unit, Constant<kUnit>(), [&](Int* sums) {
+      ForEachCell(patch, done + unit, [&](const uint8_t* cell) {
+        Int codes[V::kParts];
+        V::Widen(LoadFirst<Unit>(cell, count), codes);
+        OCTET_UNROLL
+        for (int p = 0; p < V::kParts; ++p) sums[p] += codes[p];
+      });
+    });
   });
 }
 

@@ -33,6 +33,7 @@ namespace {
 // Kernels walk the channels in units of 16: one 128-bit vector of codes.
 constexpr int kUnit = 16;
 typedef uint8_t Unit __attribute__((vector_size(kUnit)));
+typedef uint64_t UnitHalves __attribute__((vector_size(kUnit)));
 
 template <class T, int kBytes>
 struct VectorOf {
@@ -101,17 +102,53 @@ OCTET_INLINE void StorePart(void* to, T value, int64_t bytes) {
   if constexpr (sizeof(T) == 64) _mm512_mask_storeu_epi8(to, mask, BitCast<__m512i>(value));
 }
 #else
+// Part of a unit moves as two pieces that may overlap. A call to memcpy would spill the caller's
+// vectors, and a load of what it wrote would wait until those stores had retired.
 template <class T>
 OCTET_INLINE T LoadPart(const void* from, int64_t bytes) {
   T value = {};
-  if (bytes > 0) memcpy(&value, from, bytes);
+  if (bytes <= 0) return value;
+  if constexpr (sizeof(T) == kUnit) {
+    const auto* const first = static_cast<const uint8_t*>(from);
+    const auto ends = [&](auto piece) __attribute__((always_inline)) {
+      using Piece = decltype(piece);
+      const int64_t last = bytes - sizeof piece;
+      return Load<Piece>(first) | uint64_t{Load<Piece>(first + last)} << 8 * last;
+    };
+    if (bytes > 8) {
+      const uint64_t high = Load<uint64_t>(first + bytes - 8) >> 8 * (kUnit - bytes);
+      return BitCast<T>(UnitHalves{Load<uint64_t>(first), high});
+    }
+    const uint64_t low = bytes >= 4 ? ends(uint32_t{}) : bytes >= 2 ? ends(uint16_t{}) : *first;
+    return BitCast<T>(UnitHalves{low, 0});
+  }
+  memcpy(&value, from, bytes);
   return value;
 }
 
 template <class T>
 OCTET_INLINE void StorePart(void* to, T value, int64_t bytes) {
-  const T copy = value;
-  if (bytes > 0) memcpy(to, &copy, bytes);
+  if (bytes <= 0) return;
+  if constexpr (sizeof(T) == kUnit) {
+    auto* const first = static_cast<uint8_t*>(to);
+    const auto halves = BitCast<UnitHalves>(value);
+    const auto ends = [&](auto piece) __attribute__((always_inline)) {
+      using Piece = decltype(piece);
+      const int64_t last = bytes - sizeof piece;
+      Store(first, static_cast<Piece>(halves[0]));
+      Store(first + last, static_cast<Piece>(halves[0] >> 8 * last));
+    };
+    if (bytes > 8) {
+      // The second store mends the low bytes that the first one zeroes.
+      Store(first + bytes - 8, halves[1] << 8 * (kUnit - bytes));
+      Store(first, halves[0]);
+    } else {
+      bytes >= 4 ? ends(uint32_t{}) : bytes >= 2 ? ends(uint16_t{}) : ends(uint8_t{});
+    }
+  } else {
+    const T copy = value;
+    memcpy(to, &copy, bytes);
+  }
 }
 #endif
 
@@ -120,7 +157,7 @@ template <class T>
 OCTET_INLINE T LoadFirst(const void* from, int64_t bytes) {
   if (bytes >= int64_t{sizeof(T)}) return Load<T>(from);
   if constexpr (sizeof(T) == kUnit) {
-    if (bytes == 8) return BitCast<T>(VectorOf<uint64_t, kUnit>::type{Load<uint64_t>(from), 0});
+    if (bytes == 8) return BitCast<T>(UnitHalves{Load<uint64_t>(from), 0});
   }
   return LoadPart<T>(from, bytes);
 }
@@ -129,7 +166,7 @@ template <class T>
 OCTET_INLINE void StoreFirst(void* to, T value, int64_t bytes) {
   if (bytes >= int64_t{sizeof(T)}) return Store(to, value);
   if constexpr (sizeof(T) == kUnit) {
-    if (bytes == 8) return Store(to, BitCast<VectorOf<uint64_t, kUnit>::type>(value)[0]);
+    if (bytes == 8) return Store(to, BitCast<UnitHalves>(value)[0]);
   }
   StorePart(to, value, bytes);
 }

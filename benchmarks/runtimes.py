@@ -59,7 +59,10 @@ def _to_onnx(model: Any, photos: Floats) -> Any:
     import tf2onnx
 
     function = _traced(model, photos)
-    return tf2onnx.convert.from_function(function, function.input_signature, opset=17)[0]
+    converted = tf2onnx.convert.from_function(function, function.input_signature, opset=17)[0]
+    # A captured tensor, such as a Normalization layer's mean, leaves an input that nothing reads.
+    del converted.graph.input[1:]
+    return converted
 
 
 def _convert_float(model: Any, inputs: Inputs, folder: Path) -> None:

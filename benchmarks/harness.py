@@ -40,7 +40,7 @@ def make_parser(
     add("--threads", nargs="+", type=positive, default=[cores()], help="default: one for each core")
     add("--batch", nargs="+", type=positive, default=[1], help="default: %(default)s")
     add("--concurrent", action="store_true", help="also time a caller for each core, at batch 1")
-    add("--rounds", type=positive, default=15, help="of 2 s or more each (default: 15)")
+    add("--rounds", type=positive, default=10, help="of 2 s or more each (default: 10)")
     add("--cache", type=Path, default=Path("build", cache), help="default: %(default)s")
     add("--reconvert", action="store_true", help="convert with tf-octet again")
     add("--no-accuracy", action="store_true", help="skip validation")

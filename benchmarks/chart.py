@@ -35,6 +35,7 @@ def _draw_panel(results: Results, axes: Any) -> None:
         labels = [f"{each[series]:.{int(each[series] < 100)}f}" for each in times.values()]
         axes.bar_label(bars, labels, fontsize=7)
     axes.set_xticks(range(len(times)), list(times), fontsize=8, rotation=20, ha="right")
+    axes.margins(x=0.01)
     axes.set_ylabel("Times as fast as float")
     title = f"{results.machine['cpu']}, {setting}. Labels are ms a call."
     axes.set_title(title, loc="left", fontsize=10)

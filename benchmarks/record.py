@@ -38,12 +38,15 @@ def main() -> None:
     add("--cache", type=Path, default=Path("build"), help="holds peers/ and transformers/")
     add("--reconvert", action="store_true", help="convert with tf-octet again")
     args = parser.parse_args()
+    runs = []
     for file, (benchmark, *options) in _runs().items():
+        runs.append(args.cache / args.name / f"{file}.json")
         command = [sys.executable, "-m", f"benchmarks.{benchmark}", args.photos, *options]
         command += ["--no-accuracy", "--cpu", args.cpu, "--cache", args.cache / benchmark]
-        command += ["--json", results.FOLDER / args.name / f"{file}.json"]
+        command += ["--json", runs[-1]]
         if subprocess.run(command + ["--reconvert"] * args.reconvert, check=False).returncode:
             raise SystemExit(f"error: a step of {file} failed, so nothing is published.")
+    results.replace(results.FOLDER / args.name, runs)
     publish.main()
 
 

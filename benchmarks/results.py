@@ -1,6 +1,7 @@
-"""Reads the recorded results: a folder for each CPU, with the files that --json wrote there."""
+"""The recorded results: a folder for each CPU, with the times from files that --json wrote."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,3 +54,15 @@ def read(folder: Path = FOLDER) -> list[Results]:
         }
         found.append(Results(runs[0]["machine"], models))
     return found
+
+
+def replace(cpu: Path, files: Sequence[Path]) -> None:
+    """Makes `files` the CPU's only ones. Their other figures may be from an earlier conversion."""
+    runs = {file.name: json.loads(file.read_text()) for file in files}
+    cpu.mkdir(exist_ok=True)
+    for old in cpu.glob("*.json"):
+        old.unlink()
+    for name, run in runs.items():
+        for rows in run["models"].values():
+            rows.update({runtime: {"ms": row["ms"]} for runtime, row in rows.items()})
+        (cpu / name).write_text(json.dumps(run, indent=2) + "\n")

@@ -115,8 +115,8 @@ def _turn(predict: Predict, x: Inputs) -> list[float]:
 
 def _call_for(predict: Predict, x: Inputs, seconds: float) -> list[float]:
     times: list[float] = []
-    while sum(times) < seconds:
-        start = time.perf_counter()
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or not times:
         predict(x)
         times.append(time.perf_counter() - start)
     return times

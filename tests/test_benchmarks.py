@@ -35,6 +35,16 @@ def test_a_table_has_each_peers_fastest_form_and_both_ratios():
     assert "|batch1|Net|4.0|5.0||6.0|||1.50|1.20|" in page.replace(" ", "")
 
 
+def test_a_new_record_replaces_a_cpus_files_and_keeps_only_times(tmp_path):
+    folder, files = tmp_path / "results", [tmp_path / "old.json", tmp_path / "new.json"]
+    folder.mkdir()
+    for file in files:
+        row = {"ms": {"batch 1": 2.0}, "convert_s": 9.0}
+        file.write_text(json.dumps({"machine": {}, "models": {file.stem: {"octet": row}}}))
+        results.replace(folder / "cpu", [file])
+    assert results.read(folder) == [results.Results({}, {"new": {"octet": {"ms": {"batch 1": 2}}}})]
+
+
 class SharedHost:
     """A clock whose calls take twice as long for half of the time, and while threads spin."""
 

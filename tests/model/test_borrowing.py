@@ -40,8 +40,10 @@ def lent(monkeypatch):
     return calls
 
 
-def test_arrays_of_any_layout_give_the_tensors_result(lent, tmp_path):
-    model = chain(SHAPE, layers.Conv2D(8, 3, activation="relu"), layers.Conv2D(4, 3))
+@pytest.mark.parametrize("shifts", [False, True])
+def test_arrays_of_any_layout_give_the_tensors_result(lent, tmp_path, shifts):
+    first = layers.Rescaling(2.0, -1.0) if shifts else layers.Identity()
+    model = chain(SHAPE, first, layers.Conv2D(8, 3, activation="relu"), layers.Conv2D(4, 3))
     converted = octet.quantize(model, noise(2, *SHAPE), fast=True)
     converted.save(tmp_path / "model")
     x = placed(noise(2, *SHAPE, seed=1))

@@ -27,7 +27,7 @@ def _only_model_ops_read(tensor: tf.Tensor) -> bool:
         if op.type in CALLS:
             [callee] = _tf_private.called_functions(op)
             return _only_model_ops_read(callee.graph.inputs[index])
-        return op.type in ("OctetQuantize", "OctetDynamicMatMul") and index == 0
+        return op.type in ("OctetQuantize", "OctetAffine", "OctetDynamicMatMul") and index == 0
 
     uses = [(op, i) for op in tensor.consumers() for i, x in enumerate(op.inputs) if x is tensor]
     returned = any(output is tensor for output in tensor.graph.outputs)

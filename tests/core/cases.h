@@ -227,7 +227,7 @@ struct DynamicCase : Case {
     shape.bits = bits;
     shape.inputs = Chance(10) ? Int(500, 1100) : Channels();
     shape.outputs = Channels();
-    x.rows = bits == 4 && Chance(50) ? Int(1, 4) : Chance(20) ? 1 : Int(2, Chance(20) ? 130 : 30);
+    x.rows = bits == 4 && Chance(50) ? Int(1, 4) : Chance(20) ? 1 : Int(2, Chance(20) ? 260 : 30);
     x.data = HardRows(*this, x.rows, shape.inputs);
     x.scale = Parameter(shape.inputs, 0.5, 2);
     x.bias = Chance(50) ? Parameter(shape.inputs, -1, 9) : PerChannel{Floats(1, 0, 0), 0};

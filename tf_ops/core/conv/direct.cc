@@ -26,8 +26,11 @@ struct TileShape {
 // A small layer is cut into about `wanted` tiles: by channels, which costs nothing, and then by
 // rows if threads would still be idle. On AMX the weights arrive more slowly than they are
 // multiplied, so where they outweigh the inputs, threads should not each read them all.
+//
+// Threads that share a block of floats each quantize it. So where `quantizers` threads would have
+// one or two blocks each, they get one each, of equal rows. AMX pays for whole tiles of rows.
 TileShape CutTiles(const Gemm& gemm, const Panels& panels, int64_t pixels, int64_t wanted,
-                   bool finishes) {
+                   bool finishes, int quantizers) {
   if (gemm.tile_steps && panels.channels() > pixels) wanted /= 4;
   const int64_t tile_bytes = panels.depth() * SizeOf(gemm.input) * gemm.tile_rows;
   const int64_t tiles = DivideUp(pixels, gemm.tile_rows);
@@ -37,10 +40,15 @@ TileShape CutTiles(const Gemm& gemm, const Panels& panels, int64_t pixels, int64
     most = std::clamp(kWorthwhileMacs / tile_macs, most, kMaxFinishedTiles);
   }
   int64_t blocks = DivideUp(tiles, std::clamp<int64_t>(kMaxBlockBytes / tile_bytes, 1, most));
+  const int64_t share = DivideUp(pixels, quantizers);
+  const bool by_thread = quantizers > 1 && !gemm.tile_steps && blocks >= quantizers &&
+                         blocks <= 2 * quantizers && share <= kMaxBlockRows &&
+                         DivideUp(share, gemm.tile_rows) * tile_bytes <= kMaxBlockBytes;
+  if (by_thread) blocks = quantizers;
   int64_t chunk = kChunk;
   while (chunk > panels.width() && blocks * DivideUp(panels.channels(), chunk) < wanted) chunk /= 2;
   blocks = std::max(blocks, DivideUp(wanted / 2, DivideUp(panels.channels(), chunk)));
-  return {DivideUp(tiles, blocks) * gemm.tile_rows, chunk};
+  return {by_thread ? DivideUp(pixels, blocks) : DivideUp(tiles, blocks) * gemm.tile_rows, chunk};
 }
 
 // What the layers on codes and on floats share. Their scratch holds the sums, the patches with
@@ -74,7 +82,8 @@ class TiledProduct : public Layer {
     const Panels& panels = product_->panels();
     const int64_t wanted = WantedTiles(threads, 1.0 * pixels_ * groups_ * panels.size());
     if (gemm_.is_full && CodeEpilogue::Suits(op)) codes_.emplace(op);
-    cut_ = CutTiles(gemm_, panels, pixels_, DivideUp(wanted, groups_), codes_.has_value());
+    cut_ = CutTiles(gemm_, panels, pixels_, DivideUp(wanted, groups_), codes_.has_value(),
+                    op.dynamic ? threads : 1);
     chunks_ = DivideUp(outputs_, cut_.channels);
     tiles_ = DivideUp(pixels_, cut_.rows) * groups_ * chunks_;
     rows_at_ = codes_ ? 0 : cut_.rows * kChunk * sizeof(int32_t);
@@ -119,11 +128,11 @@ class TiledProduct : public Layer {
                         .ahead = scratch.ahead});
   }
 
-  // The block that will finish those sums.
+  // The block that will finish those sums. With AVX2, prefetching it would cost a model 1 to 2%.
   Block Expect(const Part& part, const Destination& to, const uint8_t* scratch) const {
     const Block block =
         BlockAt(to, {scratch, source_}, kChunk, part.pixel, part.rows, part.channel, part.channels);
-    Prefetch(*to.epilogue, block);
+    if (gemm_.is_full) Prefetch(*to.epilogue, block);
     return block;
   }
 

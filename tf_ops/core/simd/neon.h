@@ -18,6 +18,10 @@ struct Neon : Vectors<16> {
     parts[3] = BitCast<Int>(vmovl_high_u16(high));
   }
 
+  OCTET_INLINE Words WidenToWords(const uint8_t* codes) {
+    return BitCast<Words>(vmovl_u8(vld1_u8(codes)));
+  }
+
   OCTET_INLINE Unit Narrow(const Float* parts, int zero_point) {
     const auto low_halves = [](Float a, Float b) {
       return BitCast<uint8x16_t>(vuzp1q_u16(BitCast<uint16x8_t>(vcvtnq_s32_f32(a)),

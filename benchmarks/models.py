@@ -133,3 +133,4 @@ TRANSFORMERS = {
 }
 
 MODELS = TRAINED | APPLICATIONS | TRANSFORMERS
+MAIN = ["resnet18", "resnet50", "mobilenet_v2"]

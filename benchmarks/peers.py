@@ -4,6 +4,7 @@ import statistics
 import sys
 
 from benchmarks.harness import Row, Run, make_parser
+from benchmarks.models import MAIN
 from benchmarks.runtimes import CONVOLUTION_PEERS, FLOAT, OURS, PEERS, RUNTIMES, SIGNATURE
 from benchmarks.tables import cell, print_table
 
@@ -55,7 +56,7 @@ def print_ratios(run: Run) -> None:
 
 
 def main() -> int:
-    parser = make_parser(__doc__, "peers", ["resnet18", "resnet50", "mobilenet_v2"])
+    parser = make_parser(__doc__, "peers", MAIN)
     parser.add_argument(
         "--runtimes",
         nargs="+",

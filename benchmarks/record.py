@@ -6,13 +6,12 @@ import sys
 from pathlib import Path
 
 from benchmarks import publish, results
-from benchmarks.models import APPLICATIONS
+from benchmarks.models import APPLICATIONS, MAIN
 from benchmarks.runtimes import FLOAT, SIGNATURE, cores
 
-_MAIN = ["resnet18", "resnet50", "mobilenet_v2"]
 # tf2onnx cannot convert ConvNeXt's Erfc and grouped convolutions, and needs over 23 GB for VGG16.
 _WITHOUT_ONNX = ["convnext_tiny", "vgg16"]
-_OTHERS = ["efficientnet_lite0", *(m for m in APPLICATIONS if m not in _MAIN + _WITHOUT_ONNX)]
+_OTHERS = ["efficientnet_lite0", *(m for m in APPLICATIONS if m not in MAIN + _WITHOUT_ONNX)]
 
 
 def _runs() -> dict[str, list[str]]:
@@ -22,7 +21,7 @@ def _runs() -> dict[str, list[str]]:
     transformers = ["transformers", *runtimes, "openvino-transformer"]
     transformers += [f"onnxruntime-{form}" for form in ("dynamic", "reduced", "plain")]
     return {
-        "1-peers": ["peers", "--models", *_MAIN, *everything],
+        "1-peers": ["peers", "--models", *MAIN, *everything],
         "2-applications": ["peers", "--models", *_OTHERS],
         "2-without-onnx": ["peers", "--models", *_WITHOUT_ONNX, *runtimes, "openvino", "litert"],
         "3-transformers": [*transformers, *everything],

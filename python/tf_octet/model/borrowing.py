@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tf_octet import _tf_private
 from tf_octet.ir.importer import CALLS
+from tf_octet.operators.cast import QUANTIZERS
 
 # A smaller array is copied sooner than it is wrapped.
 _MIN_BYTES = 2**16
@@ -27,7 +28,7 @@ def _only_model_ops_read(tensor: tf.Tensor) -> bool:
         if op.type in CALLS:
             [callee] = _tf_private.called_functions(op)
             return _only_model_ops_read(callee.graph.inputs[index])
-        return op.type in ("OctetQuantize", "OctetAffine", "OctetDynamicMatMul") and index == 0
+        return op.type in QUANTIZERS and index == 0
 
     uses = [(op, i) for op in tensor.consumers() for i, x in enumerate(op.inputs) if x is tensor]
     returned = any(output is tensor for output in tensor.graph.outputs)

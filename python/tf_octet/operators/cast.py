@@ -14,6 +14,9 @@ from tf_octet.operators.activation import Activation
 from tf_octet.operators.base import Call, Form
 from tf_octet.ops import Ops
 
+# The model ops by which floats enter the int8 part of a model, as their first input.
+QUANTIZERS = ("OctetQuantize", "OctetAffine", "OctetDynamicMatMul")
+
 
 def cast(name: str, source: Tensor, target: Tensor, encoding: Encoding) -> Call:
     quantizes = target.dtype == tf.uint8

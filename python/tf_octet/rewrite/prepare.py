@@ -21,6 +21,7 @@ from tf_octet.ir import products
 from tf_octet.ir.graph import Array, Graph, Tensor
 from tf_octet.ir.importer import import_function
 from tf_octet.ir.stock import Stock, is_op
+from tf_octet.operators.cast import QUANTIZERS
 from tf_octet.rewrite import joining, rebatch
 from tf_octet.rewrite.fold import fold
 from tf_octet.rewrite.settle import settle
@@ -136,8 +137,7 @@ def _import(
     for endpoint, graph in zip(functions, graphs, strict=True):
         naming.name_after_layers([*graph.all_nodes()], source.layers, endpoint.function.variables)
     nodes = [node for graph in graphs for node in graph.all_nodes()]
-    quantizers = ("OctetQuantize", "OctetAffine", "OctetDynamicMatMul")
-    if any(node.kind in quantizers for node in nodes):
+    if any(node.kind in QUANTIZERS for node in nodes):
         raise ValueError(QUANTIZED_ALREADY)
     if cudnn := next((node for node in nodes if node.kind.startswith("CudnnRNN")), None):
         raise ValueError(

@@ -1,16 +1,19 @@
 """The user's own model is the oracle: for rewrites, for the report and for warnings."""
 
+import dataclasses
 import warnings
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from converting import X, mlp, noise, sqnr, traced
+from converting import X, mlp, noise, repeat, sqnr, traced
 from keras import layers
 
 import tf_octet as octet
-from tf_octet.evaluate.oracle import compare
+from tf_octet.evaluate.jitter import jittered
+from tf_octet.evaluate.oracle import Oracle, check_rewrites, compare
+from tf_octet.ir import execute
 from tf_octet.ir.editor import rewrite
 from tf_octet.operators import LINEAR, Fused
 from tf_octet.rewrite import simplify
@@ -26,6 +29,49 @@ def test_a_wrong_rewrite_is_found_and_left_out(monkeypatch):
     q = octet.quantize(traced(mlp), X, fast=True)
     assert sqnr(mlp(X), q(X)) > 30
     assert "The rewrite forget_activations changed the results" in q.report.notes[0]
+
+
+def unstable(x):
+    """Each layer makes an error of its input larger, until float32's own shows at about 40 dB."""
+    for seed in range(24):
+        x = tf.tanh(x @ noise(16, 16, seed=seed) * 1.3)
+    return x
+
+
+def notes_on_rewrites(function):
+    prepared = prepare(traced(function), X)
+    checked, notes = check_rewrites(prepared, Oracle(prepared, prepared.batches))
+    return checked is prepared, " ".join(notes)
+
+
+def test_a_model_that_amplifies_rounding_keeps_its_rewrites():
+    kept, notes = notes_on_rewrites(unstable)
+    assert kept and "amplifies rounding errors" in notes
+
+
+def test_an_unstable_output_excuses_no_error_in_another(monkeypatch):
+    def cap_activations(graph):
+        def rule(node, editor):
+            if node.activation.low == 0:
+                return editor.copy(node, activation=dataclasses.replace(node.activation, high=2.8))
+
+        return rewrite(graph, Fused, rule)
+
+    monkeypatch.setattr(simplify, "_PASSES", (*simplify._PASSES, cap_activations))
+    assert 30 < sqnr(mlp(X), execute.run(prepare(traced(mlp), X).graph, [X])[0]) < 50
+    assert notes_on_rewrites(lambda x: (unstable(x), mlp(x))) == (
+        False,
+        "The rewrite cap_activations changed the results, and was left out.",
+    )
+
+
+def test_jitter_moves_weights_by_one_bit_and_leaves_round_numbers():
+    weights = noise(16, 16)
+    weights[:4] = np.rint(8 * weights[:4]) / 4
+    graph = prepare(traced(lambda x: repeat(lambda y: y @ weights, x, 1)), X).imported
+    [moved] = execute.run(jittered(graph), [np.eye(16)])
+    steps = moved.numpy().view(np.int32) - (weights + 0).view(np.int32)
+    assert not steps[:4].any() and set(steps[4:].flat) == {-1, 1}
 
 
 def test_the_report_and_the_budget_measure_against_the_original(monkeypatch):

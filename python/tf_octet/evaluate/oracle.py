@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
@@ -11,6 +12,7 @@ import tensorflow as tf
 from tf_octet.calibrate import samples
 from tf_octet.calibrate.progress import shown
 from tf_octet.evaluate.fidelity import LIMIT_DB, Sqnr, energy, judged_tensors, paired_rows
+from tf_octet.evaluate.jitter import jittered
 from tf_octet.frontend.spool import Spool, as_arrays
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Array, Graph
@@ -23,6 +25,9 @@ Run = Callable[[samples.Batch], Sequence[tf.Tensor]]
 # A rewritten graph that is this close is right. It may also be this much worse than the graph that
 # it came from, which differs from a 16-bit original as well, and from one that rounds.
 _EQUAL_DB, _SLACK_DB = 60.0, 6.0
+# In a model that amplifies rounding, it may be this much worse than weights that are one bit off.
+# A few samples then cause most of the error, so the figure varies. Int8's is some 90 dB larger.
+_JITTER_SLACK_DB = 30.0
 # A near tie may fall either way, so not every class or index has to be the same.
 _LEAST_AGREEMENT = 0.9
 _MOST_PAIRED_ROWS = 2000
@@ -61,12 +66,15 @@ class Oracle:
             for found in compare(self.outputs, self.run(self._original))
         )
 
-    def closeness(self, graph: Graph, outputs: Spool | None = None) -> float:
-        """The worst SQNR of a float graph's outputs. A discrete one is either right or 0 dB."""
+    def closeness(self, graph: Graph, outputs: Spool | None = None) -> Array:
+        """The SQNR of each output of a float graph. A discrete one is either right or 0 dB."""
         judged = judged_tensors(graph)
         found = compare(self.outputs, outputs or self.run(functools.partial(execute.run, graph)))
-        scores = [each.sqnr.db for t, each in zip(graph.outputs, found, strict=True) if t in judged]
-        return min([LIMIT_DB, *scores, *(0.0 for f in found if f.agreement < _LEAST_AGREEMENT)])
+        scores = [
+            each.sqnr.db if tensor in judged else LIMIT_DB
+            for tensor, each in zip(graph.outputs, found, strict=True)
+        ]
+        return np.where([each.agreement < _LEAST_AGREEMENT for each in found], 0.0, scores)
 
 
 class Difference:
@@ -146,32 +154,38 @@ def check_rewrites(
             "The model draws random numbers, so its SQNR compares two different draws."
         ]
     found = oracle.closeness(prepared.graph, outputs)
-    if found >= _EQUAL_DB:
+    least = np.full_like(found, _EQUAL_DB)
+    if all(found >= least):
         return prepared, []
-    try:
+    with contextlib.suppress(tf.errors.OpError):  # Only TensorFlow's optimizer made it runnable.
         unrounded = prepared.imported.everywhere(drop_rounding)
-        least = min(_EQUAL_DB, oracle.closeness(unrounded) - _SLACK_DB)
-    except tf.errors.OpError:  # Only TensorFlow's optimizer made the original runnable.
-        least = _EQUAL_DB
-    if found >= least:
-        return prepared, []
+        least = np.minimum(least, oracle.closeness(unrounded) - _SLACK_DB)
+        if all(found >= least):
+            return prepared, []
+        unsteady = oracle.closeness(jittered(unrounded))
+        least = np.minimum(least, unsteady - _JITTER_SLACK_DB)
+        if all(found >= least):
+            return prepared, [
+                "The float model amplifies rounding errors, as deep nets with untrained weights "
+                f"do: a change in the last bit of its weights leaves only {min(unsteady):.1f} dB."
+            ]
     wrong = _wrong_passes(prepared, oracle, least)
     if not wrong:
         return prepared, [
-            f"Before any rounding, the rewritten model's SQNR is only {found:.1f} dB."
+            f"Before any rounding, the rewritten model's SQNR is only {min(found):.1f} dB."
         ]
     notes = [f"The rewrite {name} changed the results, and was left out." for name in wrong]
     return prepared.without(wrong), notes
 
 
-def _wrong_passes(prepared: Prepared, oracle: Oracle, least: float) -> list[str]:
+def _wrong_passes(prepared: Prepared, oracle: Oracle, least: Array) -> list[str]:
     """Adds the passes one by one, and leaves out each with which the results change."""
     names = simplify.names()
     wrong: list[str] = []
     for index, name in enumerate(names):
         graph = simplify.simplify(prepared.imported, [*wrong, *names[index + 1 :]])
         try:
-            if oracle.closeness(graph) < least:
+            if any(oracle.closeness(graph) < least):
                 wrong.append(name)
         except tf.errors.OpError:  # The graph needs a later pass to run at all.
             continue

@@ -3,6 +3,7 @@
 #ifndef TF_OPS_CORE_SIMD_GATHER_H_
 #define TF_OPS_CORE_SIMD_GATHER_H_
 
+#include "tf_ops/core/base/memory.h"
 #include "tf_ops/core/simd/vector.h"
 
 namespace octet {
@@ -98,6 +99,35 @@ void GatherRuns(const GatherArgs& a, const uint8_t* corner, int64_t count, uint8
   each(height, [&](auto* from, auto* to) { Writer::CopyVectors(from, run, to); });
 }
 
+// `count` patches in a row whose cells lie apart, as a group's do. Each cell is read and written in
+// whole vectors.
+template <class Writer>
+void GatherApart(const GatherArgs& args, const uint8_t* image, int64_t y, int64_t x, int64_t count,
+                 uint8_t* to) {
+  const GatherArgs a = args;
+  const Window w = *a.window;
+  const auto each = [&](auto height, auto width, auto channels) {
+    for (; count > 0; --count, x += w.x.stride, to += a.row_stride) {
+      uint8_t* cell = to;
+      for (int64_t ky = 0; ky < height; ++ky) {
+        const int64_t row = y + ky * w.y.dilation;
+        for (int64_t kx = 0; kx < width; ++kx, cell += channels * Writer::kSize) {
+          const int64_t column = x + kx * w.x.dilation;
+          if (row < 0 || row >= w.y.input || column < 0 || column >= w.x.input) {
+            Writer::Fill(a.zero_point, channels, cell);
+          } else {
+            Writer::CopyVectors(image + (row * w.x.input + column) * w.channels, channels, cell);
+          }
+        }
+      }
+    }
+  };
+  if (w.y.kernel != 3 || w.x.kernel != 3) return each(w.y.kernel, w.x.kernel, a.channels);
+  constexpr Constant<3> kThree;
+  a.channels == Writer::kCodes ? each(kThree, kThree, Constant<Writer::kCodes>())
+                               : each(kThree, kThree, a.channels);
+}
+
 template <class V, Input kInput>
 void Gather(const GatherArgs& args) {
   using Writer = RunWriter<V, kInput>;
@@ -124,6 +154,24 @@ void Gather(const GatherArgs& args) {
       x_limit = room >= row_bytes ? last_x : room < 0 ? -1 : Min(last_x, room / w.channels);
     }
     int64_t x = ox * w.x.stride - w.x.padding;
+    pixel += pixels;
+    if (!runs && image_bytes) {
+      const int64_t below = Min(y + (w.y.kernel - 1) * w.y.dilation + 1, w.y.input);
+      const int64_t last_cell = image + below * row_bytes - w.channels;
+      const auto gather = [&](auto writer) {
+        using Narrowest = decltype(writer);
+        if (last_cell + RoundUp(a.channels, Narrowest::kCodes) > end - a.x) return false;
+        GatherApart<Narrowest>(args, a.x + image, y, x, pixels, to);
+        return true;
+      };
+      using Short =
+          std::conditional_t<Writer::kSize == 1, RunWriter<Vectors<kUnit>, kInput>, Writer>;
+      if (a.channels <= 2 * kUnit && a.channels < Writer::kCodes ? gather(Short())
+                                                                 : gather(Writer())) {
+        to += pixels * a.row_stride;
+        continue;
+      }
+    }
     for (int64_t i = 0, count; i < pixels;
          i += count, x += count * w.x.stride, to += count * a.row_stride) {
       if (x < 0 || x > x_limit) {
@@ -134,7 +182,6 @@ void Gather(const GatherArgs& args) {
         GatherRuns<Writer>(args, a.x + image + y * row_bytes + x * w.channels, count, to);
       }
     }
-    pixel += pixels;
   }
 }
 

@@ -170,6 +170,20 @@ class ChainCase : public Case {
     return AddStep(op, {x, Chain::kAbsent}, out, Weights(shape));
   }
 
+  // Shuffles the channels, or swaps the rows with the columns, which no strip can do.
+  int Transpose(int x) {
+    const Image in = images_[x];
+    if (Chance(40)) {
+      const Stride down{in.height, in.width * in.channels}, across{in.width, in.channels};
+      return AddStep(TransposeOp{batch_, {across, down, {in.channels, 1}}}, {x},
+                     {in.width, in.height, in.channels});
+    }
+    int64_t groups = OneOf({2, 2, 3, 8, 16});
+    while (in.channels % groups) --groups;
+    const int64_t each = in.channels / groups;
+    return AddStep(TransposeOp{Count(in) / in.channels, {{each, 1}, {groups, each}}}, {x}, in);
+  }
+
   int Grow(int x) {
     const Image in = images_[x];
     const int64_t row = in.width * in.channels;
@@ -178,7 +192,7 @@ class ChainCase : public Case {
     std::copy_n(shape.x_strides, 4, shape.y_strides);
     const Window w = WindowOver(in, false);
     const Image pooled{w.y.output, w.x.output, in.channels};
-    switch (Int(0, 12)) {
+    switch (Int(0, 13)) {
       case 0:
         return AddStep(MaxPoolOp{w, ZeroPoint()}, {x}, pooled);
       case 1:
@@ -199,6 +213,8 @@ class ChainCase : public Case {
       }
       case 6:
         return ThroughFloats(x);
+      case 7:
+        return Transpose(x);
       default:
         return Convolve(x, Chance(40));
     }

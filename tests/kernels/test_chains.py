@@ -302,6 +302,41 @@ def test_an_impossible_shape_is_refused(new):
         executed(lambda x, new: tf.reshape(quantize(x), new), image(1, 4, 4, 2), np.int32(new))
 
 
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [
+        ((2, 40, 40, 2, 4), (0, 1, 2, 4, 3)),
+        ((2, 40, 40, 4, 2), (0, 1, 2, -1, -2)),
+        ((2, 40, 40, 8), (0, 2, 1, 3)),
+        ((2, 40, 20, 2, 2, 4), (0, 1, 3, 2, 4, 5)),
+        ((2, 1600, 8), (0, 2, 1)),
+        ((2, 40, 40, 8), (0, 1, 2, 3)),
+    ],
+)
+def test_transposing_between_layers(shape, order):
+    def network(x):
+        moved = tf.raw_ops.Transpose(x=tf.reshape(block(quantize(x)), shape), perm=order)
+        return block(tf.reshape(moved, (2, 40, 40, 8)))
+
+    assert "Transpose" not in check(network, image(2, 40, 40, 8), chains=1)
+
+
+def test_any_transposition_equals_numpys():
+    specs = tf.TensorSpec(None), tf.TensorSpec([None], tf.int32)
+    traced = tf.function(lambda x, order: tf.transpose(quantize(x), order), input_signature=specs)
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        shape = random.choice([0, 1, 1, 1, 2, 2, 2, 3, 3, 7, 9, 20, 33], random.integers(6))
+        x, order = image(*shape), random.permutation(len(shape)).astype(np.int32)
+        np.testing.assert_array_equal(traced(x, order), quantize(x).numpy().transpose(order))
+
+
+@pytest.mark.parametrize("order", [(0, 1), (0, 1, 1), (0, 1, 3), (0, 1, -4), (0, 1, 2, 3)])
+def test_an_impossible_order_is_refused(order):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"no order of the axes of \[1,4,2\]"):
+        executed(lambda x, order: tf.transpose(quantize(x), order), image(1, 4, 2), np.int32(order))
+
+
 def test_chains_can_be_switched_off(monkeypatch):
     def ops(config=None):
         return executed(lambda x: block(quantize(x)), image(1, 9, 9, 8), config=config)[1]

@@ -21,6 +21,7 @@ absl::StatusOr<PerChannel> ReadPerChannel(Inputs inputs, const ValueCheck& which
                                           Work* work);
 
 ReaderTable FloatReaders();
+ReaderTable MoveReaders();
 
 }  // namespace octet
 

@@ -2,11 +2,8 @@
 
 #include <cmath>
 #include <map>
-#include <numeric>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
-#include "tensorflow/core/util/overflow.h"
 #include "tf_ops/kernels/model_inputs.h"
 #include "tf_ops/kernels/reader_table.h"
 
@@ -358,91 +355,6 @@ class ResizeReader : public EpilogueReader {
   Stretch axis_;
 };
 
-// TensorFlow's ConcatV2 of codes, so that it need not end a chain.
-class ConcatReader : public Reader {
-  absl::Status Init(const Attrs&) override {
-    operands_.resize(input_types().size() - 1);
-    std::iota(operands_.begin(), operands_.end(), 0);
-    if (operands_.size() <= kMaxOperands && output_type() == tensorflow::DT_UINT8 &&
-        input_types().back() == tensorflow::DT_INT32) {
-      return absl::OkStatus();
-    }
-    return Invalid("a chain joins up to ", kMaxOperands, " tensors of uint8, along an int32 axis");
-  }
-
-  absl::Status Describe(Inputs inputs, Work* work) const override {
-    const TensorShape& first = work->shape = inputs[0].shape;
-    if (inputs.back().shape.dims() > 1 || inputs.back().shape.num_elements() != 1) {
-      return Invalid("axis must be a scalar, but has shape ", inputs.back().shape.DebugString());
-    }
-    int axis = *static_cast<const int32_t*>(inputs.back().data);
-    if (axis < -first.dims() || axis >= first.dims()) {
-      return Invalid("there is no axis ", axis, " in shape ", first.DebugString());
-    }
-    if (axis < 0) axis += first.dims();
-    int64_t size = 0;
-    for (const int input : operands_) {
-      const TensorShape& part = inputs[input].shape;
-      bool fits = part.dims() == first.dims() && part.dim_size(axis) <= INT64_MAX - size;
-      for (int d = 0; fits && d < first.dims(); ++d) {
-        fits = d == axis || part.dim_size(d) == first.dim_size(d);
-      }
-      if (!fits) {
-        return Invalid("shapes ", first.DebugString(), " and ", part.DebugString(),
-                       " cannot be joined along axis ", axis);
-      }
-      size += part.dim_size(axis);
-    }
-    TF_RETURN_IF_ERROR(work->shape.SetDimWithStatus(axis, size));
-    ConcatOp& op = work->operation.emplace<ConcatOp>();
-    if (work->shape.num_elements() == 0) return absl::OkStatus();
-    op.rows = 1;
-    for (int d = 0; d < axis; ++d) op.rows *= first.dim_size(d);
-    for (const int input : operands_)
-      op.row_bytes.push_back(inputs[input].shape.num_elements() / op.rows);
-    return absl::OkStatus();
-  }
-};
-
-// TensorFlow's Reshape of codes, as after the pooling of a squeeze-and-excite block. It copies.
-class ReshapeReader : public Reader {
-  absl::Status Init(const Attrs&) override {
-    if (output_type() == tensorflow::DT_UINT8 && input_types()[1] == tensorflow::DT_INT32) {
-      return absl::OkStatus();
-    }
-    return Invalid("a chain reshapes uint8, to a shape of int32");
-  }
-
-  absl::Status Describe(Inputs inputs, Work* work) const override {
-    const auto& [sizes, data] = inputs[1];
-    if (sizes.dims() > 1)
-      return Invalid("shape must be a vector, but has shape ", sizes.DebugString());
-    const auto* const given = static_cast<const int32_t*>(data);
-    const std::vector<int64_t> wanted(given, given + sizes.num_elements());
-    std::vector<int64_t> dims = wanted;
-    const TensorShape& x = inputs[0].shape;
-    if (const auto free = std::find(dims.begin(), dims.end(), -1); free != dims.end()) {
-      // As in TensorFlow, sizes of 0 on both sides cancel.
-      const bool cancel = std::count(dims.begin(), dims.end(), 0);
-      *free = 1;
-      int64_t rest = 1;
-      for (const int64_t size : x.dim_sizes()) {
-        if (size || !cancel) rest = tensorflow::MultiplyWithoutOverflow(rest, size);
-        if (rest < 0) break;
-      }
-      for (const int64_t size : dims) rest /= std::max<int64_t>(size, 1);
-      *free = rest;
-    }
-    const bool valid = TensorShape::BuildTensorShape(dims, &work->shape).ok();
-    if (!valid || work->shape.num_elements() != x.num_elements()) {
-      return Invalid("cannot reshape ", x.DebugString(), " to [", absl::StrJoin(wanted, ","), "]");
-    }
-    const int64_t channels = Channels(work->shape);
-    work->operation = ConcatOp{channels ? x.num_elements() / channels : 0, {channels}};
-    return absl::OkStatus();
-  }
-};
-
 ReaderTable AllReaders() {
   ReaderTable table = {{"OctetQuantize", Make<CastReader<QuantizeOp>>},
                        {"OctetDequantize", Make<CastReader<DequantizeOp>>},
@@ -458,10 +370,9 @@ ReaderTable AllReaders() {
                        {"OctetAvgPool", Make<AvgPoolReader>},
                        {"OctetGlobalAvgPool", Make<GlobalAvgPoolReader>},
                        {"OctetGroupNorm", Make<GroupNormReader>},
-                       {"OctetResizeBilinear", Make<ResizeReader>},
-                       {"ConcatV2", Make<ConcatReader>},
-                       {"Reshape", Make<ReshapeReader>}};
+                       {"OctetResizeBilinear", Make<ResizeReader>}};
   table.merge(FloatReaders());
+  table.merge(MoveReaders());
   return table;
 }
 

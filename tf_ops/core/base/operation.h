@@ -218,9 +218,26 @@ struct ConcatOp {
   std::vector<int64_t> row_bytes;
 };
 
+// An axis of an output, and how far apart its elements lie in the input.
+struct Stride {
+  int64_t size, step;
+};
+
+// Each of the output's rows is the same row of the input, read along `axes`.
+struct TransposeOp {
+  int64_t RowBytes() const {
+    int64_t bytes = 1;
+    for (const Stride& axis : axes) bytes *= axis.size;
+    return bytes;
+  }
+
+  int64_t rows = 0;
+  std::vector<Stride> axes;
+};
+
 using Operation =
     std::variant<ConvOp, MaxPoolOp, AveragePoolOp, GroupNormOp, ResizeOp, AddOp, MultiplyOp,
-                 QuantizeOp, DequantizeOp, RowOp, AttentionOp, RecurrentOp, ConcatOp>;
+                 QuantizeOp, DequantizeOp, RowOp, AttentionOp, RecurrentOp, ConcatOp, TransposeOp>;
 
 // Joins lambdas for std::visit.
 template <class... Cases>

@@ -7,6 +7,7 @@
 #include "tf_ops/core/rows/elementwise.h"
 #include "tf_ops/core/rows/images.h"
 #include "tf_ops/core/rows/pooling.h"
+#include "tf_ops/core/rows/transpose.h"
 
 namespace octet {
 namespace {
@@ -69,9 +70,11 @@ std::optional<Axis> RowsOf(const Chain& chain, const Chain::Step& step) {
   const auto both_by_rows = [&](const Broadcast& shape, int second) {
     return by_rows(shape, shape.x_strides, kX) && by_rows(shape, shape.y_strides, second);
   };
-  const Overloaded aligned{[&](const AddOp& op) { return both_by_rows(op.shape, kResidual); },
-                           [&](const MultiplyOp& op) { return both_by_rows(op.shape, kY); },
-                           [](const auto&) { return true; }};
+  const Overloaded aligned{
+      [&](const AddOp& op) { return both_by_rows(op.shape, kResidual); },
+      [&](const MultiplyOp& op) { return both_by_rows(op.shape, kY); },
+      [&](const TransposeOp& op) { return op.rows % (out.batch * out.rows) == 0; },
+      [](const auto&) { return true; }};
   return std::visit(aligned, step.operation) ? std::optional(axis) : std::nullopt;
 }
 
@@ -96,6 +99,7 @@ Operation Crop(const Chain& chain, const Chain::Step& step, const Axis& band) {
                         [&](CastOp& op) { shrink(op.count); },
                         [&](RowOp& any) { std::visit([&](auto& op) { shrink(op.rows); }, any); },
                         [&](ConcatOp& op) { shrink(op.rows); },
+                        [&](TransposeOp& op) { shrink(op.rows); },
                         [](AttentionOp&) {},
                         [](RecurrentOp&) {},
                         [](GroupNormOp&) {},

@@ -427,6 +427,16 @@ void Run(const Operation& operation, const int8_t* weights, const Operands& o) {
             }
           }
         }
+      },
+      [&](const TransposeOp& op) {
+        for (int64_t i = 0; i < op.rows * op.RowBytes(); ++i) {
+          int64_t rest = i, at = 0;
+          for (auto axis = op.axes.rbegin(); axis != op.axes.rend(); ++axis) {
+            at += rest % axis->size * axis->step;
+            rest /= axis->size;
+          }
+          out_codes[i] = codes[rest * op.RowBytes() + at];
+        }
       }};
   std::visit(run, operation);
 }

@@ -158,7 +158,8 @@ class GpuModelKernel : public Kernel {
           return OnStream(context, cuda::OctetCudaAttend, op.Of(o), out_floats);
         },
         [&](const RecurrentOp& op) { return Recur(context, op, o); },
-        [](const ConcatOp&) { return absl::InternalError("no model op concatenates"); }};
+        [](const ConcatOp&) { return absl::InternalError("no model op concatenates"); },
+        [](const TransposeOp&) { return absl::InternalError("no model op transposes"); }};
     return std::visit(launch, operation);
   }
 

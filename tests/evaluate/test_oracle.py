@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from converting import X, mlp, noise, repeat, sqnr, traced
+from converting import FIRST, SECOND, X, mlp, noise, repeat, sqnr, traced
 from keras import layers
 
 import tf_octet as octet
@@ -49,17 +49,25 @@ def test_a_model_that_amplifies_rounding_keeps_its_rewrites():
     assert kept and "amplifies rounding errors" in notes
 
 
-def test_an_unstable_output_excuses_no_error_in_another(monkeypatch):
+def in_bfloat16(x):
+    def narrow(tensor):
+        return tf.cast(tensor, tf.bfloat16)
+
+    return tf.cast(tf.nn.relu(narrow(x) @ narrow(FIRST)) @ narrow(SECOND), tf.float32)
+
+
+@pytest.mark.parametrize("function", [lambda x: (unstable(x), mlp(x)), in_bfloat16])
+def test_neither_another_outputs_instability_nor_16_bits_excuse_an_error(function, monkeypatch):
     def cap_activations(graph):
         def rule(node, editor):
             if node.activation.low == 0:
-                return editor.copy(node, activation=dataclasses.replace(node.activation, high=2.8))
+                return editor.copy(node, activation=dataclasses.replace(node.activation, high=2.6))
 
         return rewrite(graph, Fused, rule)
 
     monkeypatch.setattr(simplify, "_PASSES", (*simplify._PASSES, cap_activations))
-    assert 30 < sqnr(mlp(X), execute.run(prepare(traced(mlp), X).graph, [X])[0]) < 50
-    assert notes_on_rewrites(lambda x: (unstable(x), mlp(x))) == (
+    assert 30 < sqnr(mlp(X), execute.run(prepare(traced(mlp), X).graph, [X])[0]) < 35
+    assert notes_on_rewrites(function) == (
         False,
         "The rewrite cap_activations changed the results, and was left out.",
     )

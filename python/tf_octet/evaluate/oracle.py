@@ -66,15 +66,8 @@ class Oracle:
             for found in compare(self.outputs, self.run(self._original))
         )
 
-    def closeness(self, graph: Graph, outputs: Spool | None = None) -> Array:
-        """The SQNR of each output of a float graph. A discrete one is either right or 0 dB."""
-        judged = judged_tensors(graph)
-        found = compare(self.outputs, outputs or self.run(functools.partial(execute.run, graph)))
-        scores = [
-            each.sqnr.db if tensor in judged else LIMIT_DB
-            for tensor, each in zip(graph.outputs, found, strict=True)
-        ]
-        return np.where([each.agreement < _LEAST_AGREEMENT for each in found], 0.0, scores)
+    def outputs_of(self, graph: Graph) -> Spool:
+        return Spool(self.run(functools.partial(execute.run, graph)))
 
 
 class Difference:
@@ -139,6 +132,16 @@ def compare(
     return found
 
 
+def _closeness(graph: Graph, exact: Spool, actual: Spool) -> Array:
+    """The SQNR of each output of a float graph. A discrete one is either right or 0 dB."""
+    judged, found = judged_tensors(graph), compare(exact, actual)
+    scores = [
+        each.sqnr.db if tensor in judged else LIMIT_DB
+        for tensor, each in zip(graph.outputs, found, strict=True)
+    ]
+    return np.where([each.agreement < _LEAST_AGREEMENT for each in found], 0.0, scores)
+
+
 def check_rewrites(
     prepared: Prepared, oracle: Oracle, outputs: Spool | None = None
 ) -> tuple[Prepared, list[str]]:
@@ -153,16 +156,17 @@ def check_rewrites(
         return prepared, [
             "The model draws random numbers, so its SQNR compares two different draws."
         ]
-    found = oracle.closeness(prepared.graph, outputs)
+    found = _closeness(prepared.graph, oracle.outputs, outputs or oracle.outputs_of(prepared.graph))
     least = np.full_like(found, _EQUAL_DB)
     if all(found >= least):
         return prepared, []
     with contextlib.suppress(tf.errors.OpError):  # Only TensorFlow's optimizer made it runnable.
         unrounded = prepared.imported.everywhere(drop_rounding)
-        least = np.minimum(least, oracle.closeness(unrounded) - _SLACK_DB)
+        before = oracle.outputs_of(unrounded)
+        least = np.minimum(least, _closeness(unrounded, oracle.outputs, before) - _SLACK_DB)
         if all(found >= least):
             return prepared, []
-        unsteady = oracle.closeness(jittered(unrounded))
+        unsteady = _closeness(unrounded, before, oracle.outputs_of(jittered(unrounded)))
         least = np.minimum(least, unsteady - _JITTER_SLACK_DB)
         if all(found >= least):
             return prepared, [
@@ -185,7 +189,7 @@ def _wrong_passes(prepared: Prepared, oracle: Oracle, least: Array) -> list[str]
     for index, name in enumerate(names):
         graph = simplify.simplify(prepared.imported, [*wrong, *names[index + 1 :]])
         try:
-            if any(oracle.closeness(graph) < least):
+            if any(_closeness(graph, oracle.outputs, oracle.outputs_of(graph)) < least):
                 wrong.append(name)
         except tf.errors.OpError:  # The graph needs a later pass to run at all.
             continue

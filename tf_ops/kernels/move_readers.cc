@@ -9,7 +9,8 @@
 namespace octet {
 namespace {
 
-class ConcatReader : public Reader {
+// The last input says how to move the others.
+class MoveReader : public Reader {
   absl::Status Init(const Attrs&) override {
     operands_.resize(input_types().size() - 1);
     std::iota(operands_.begin(), operands_.end(), 0);
@@ -17,9 +18,12 @@ class ConcatReader : public Reader {
         input_types().back() == tensorflow::DT_INT32) {
       return absl::OkStatus();
     }
-    return Invalid("a chain joins up to ", kMaxOperands, " tensors of uint8, along an int32 axis");
+    return Invalid("a chain moves up to ", kMaxOperands,
+                   " tensors of uint8, by an axis, a shape or an order of int32");
   }
+};
 
+class ConcatReader : public MoveReader {
   absl::Status Describe(Inputs inputs, Work* work) const override {
     const TensorShape& first = work->shape = inputs[0].shape;
     if (inputs.back().shape.dims() > 1 || inputs.back().shape.num_elements() != 1) {
@@ -55,14 +59,7 @@ class ConcatReader : public Reader {
 };
 
 // As after the pooling of a squeeze-and-excite block. It copies.
-class ReshapeReader : public Reader {
-  absl::Status Init(const Attrs&) override {
-    if (output_type() == tensorflow::DT_UINT8 && input_types()[1] == tensorflow::DT_INT32) {
-      return absl::OkStatus();
-    }
-    return Invalid("a chain reshapes uint8, to a shape of int32");
-  }
-
+class ReshapeReader : public MoveReader {
   absl::Status Describe(Inputs inputs, Work* work) const override {
     const auto& [sizes, data] = inputs[1];
     if (sizes.dims() > 1)
@@ -94,14 +91,7 @@ class ReshapeReader : public Reader {
 };
 
 // As in a shuffle of channels, where TensorFlow's own kernel takes longer than the convolutions.
-class TransposeReader : public Reader {
-  absl::Status Init(const Attrs&) override {
-    if (output_type() == tensorflow::DT_UINT8 && input_types()[1] == tensorflow::DT_INT32) {
-      return absl::OkStatus();
-    }
-    return Invalid("a chain transposes uint8, by an order of int32");
-  }
-
+class TransposeReader : public MoveReader {
   absl::Status Describe(Inputs inputs, Work* work) const override {
     const auto& [sizes, data] = inputs[1];
     const TensorShape& x = inputs[0].shape;

@@ -17,7 +17,6 @@ from tf_octet.evaluate import speed
 from tf_octet.evaluate.fidelity import LIMIT_DB, detections, is_refused_nan, judged_tensors
 from tf_octet.evaluate.oracle import Oracle, compare
 from tf_octet.evaluate.survey import Survey
-from tf_octet.frontend.spool import Spool
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Tensor
 from tf_octet.ir.plan import Plan
@@ -39,8 +38,7 @@ class Trials:
         self._judged = judged_tensors(graph)
         # The original does not show its inner tensors, so the checked graph supplies those.
         self._inner = [tensor for tensor in self._judged if tensor not in graph.outputs]
-        run = functools.partial(execute.run, graph, tensors=self._inner)
-        self._inner_values = Spool(oracle.run(run) if self._inner else ())
+        self._inner_values = oracle.outputs_of(graph.pruned(self._inner)) if self._inner else ()
         self._exports: dict[Plan, Export] = {}
         self._scores: dict[Plan, dict[Tensor, float]] = {}
         self._agreements: dict[Plan, list[float]] = {}

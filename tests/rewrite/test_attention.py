@@ -211,3 +211,85 @@ def test_a_mask_that_is_multiplied_in_holds_for_queries_that_see_only_padding(le
     q = octet.quantize(function)
     assert [row.kind for row in q.report.rows] == ["Attention"]
     assert sqnr(function(*inputs), q(*inputs)) > 60
+
+
+def packed_first(qkv, rows):
+    """As timm spells it. TensorFlow does not work out the -1."""
+    return tf.unstack(tf.transpose(tf.reshape(qkv, (*rows, 3, HEADS, -1)), (2, 0, 3, 1, 4)))
+
+
+def packed_indexed(qkv, rows):
+    parts = tf.transpose(tf.reshape(qkv, (*rows, 3, HEADS, 8)), (2, 0, 3, 1, 4))
+    return parts[2], parts[0], parts[-2, ..., ::-1]
+
+
+def packed_in_thirds(qkv, rows):
+    """As GPT-2 does."""
+    parts = (tf.reshape(part, (*rows, HEADS, 8)) for part in tf.split(qkv, 3, -1))
+    return [tf.transpose(part, (0, 2, 1, 3)) for part in parts]
+
+
+def packed_by_head(qkv, rows):
+    """As GPT-NeoX does, but with smaller queries and keys."""
+    heads = tf.transpose(tf.reshape(qkv, (*rows, HEADS, 24)), (0, 2, 1, 3))
+    return tf.split(heads, [4, 4, 16], -1)
+
+
+def with_packed(cut, also=lambda *parts: ()):
+    def attend(x):
+        qkv = x @ (noise(WIDTH, 3 * WIDTH) / 5) + noise(3 * WIDTH)
+        query, key, value = cut(qkv, tf.unstack(tf.shape(x))[:2])
+        weights = tf.nn.softmax(tf.matmul(query * 0.3, key, transpose_b=True))
+        mixed = tf.transpose(weights @ value, (0, 2, 1, 3))
+        shape = tf.shape(mixed)[0], -1, HEADS * value.shape[-1] if value.shape[-1] else WIDTH
+        return tf.reshape(mixed, shape), *also(query, key, value)
+
+    return attend
+
+
+@pytest.mark.parametrize("length", [None, 6])
+@pytest.mark.parametrize("cut", [packed_first, packed_indexed, packed_in_thirds, packed_by_head])
+def test_attention_reads_a_packed_projection_in_place(cut, length):
+    function = traced(with_packed(cut), (None, length, WIDTH))
+    assert simplified(function, noise(3, 6, WIDTH)) == ["MatMul", "Attention"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda qkv: qkv[:, ::-1],
+        lambda qkv: qkv[::-1],
+        lambda qkv: tf.transpose(qkv, (1, 0, 2)),
+        lambda qkv: tf.reshape(qkv, (3, 12, -1)),
+        lambda qkv: tf.split(qkv, 2, 1)[1],
+        lambda qkv: qkv[:, 1:],
+    ],
+)
+def test_a_move_of_the_tokens_behind_a_packed_projection_stays(change):
+    def cut(qkv, rows):
+        moved = change(qkv)
+        return packed_in_thirds(moved, moved.shape[:2])
+
+    kinds = simplified(traced(with_packed(cut), (6, 6, WIDTH)), noise(6, 6, WIDTH))
+    assert kinds.count("MatMul") == kinds.count("Attention") == 1
+
+
+def test_a_packed_projection_that_is_also_returned_is_computed_once():
+    attend = with_packed(packed_first, lambda query, key, value: (key,))
+    kinds = simplified(traced(attend, (None, None, WIDTH)), noise(3, 6, WIDTH))
+    assert kinds.count("MatMul") == kinds.count("Attention") == 1
+
+
+@pytest.mark.parametrize("mask", [(1, 2, 1, 6, 6), (2, HEADS, 1, 6), (3, 1, 1, 6, 6), (6,)])
+@pytest.mark.parametrize("batch", [None, 6])
+def test_attention_in_shifted_windows_is_fused(batch, mask):
+    def attend(x):
+        scores = tf.matmul(x, x, transpose_b=True) / 3 + noise(HEADS, 6, 6)
+        windows = tf.reshape(scores, (tf.shape(x)[0] // 2, 2, HEADS, 6, 6))
+        windows += (noise(*mask) > 0) * np.float32(-100)
+        return tf.nn.softmax(tf.reshape(windows, (-1, HEADS, 6, 6))) @ x
+
+    function = traced(attend, (batch, HEADS, 6, 8))
+    kinds = simplified(function, noise(6, HEADS, 6, 8))
+    enlarges = not batch and mask[0] == 3  # It would, if there were one image.
+    assert ("Attention" in kinds) == ("BatchMatMulV2" not in kinds) == (not enlarges)

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_octet.ir import products
-from tf_octet.ir.graph import Array, Graph, Node, Tensor
+from tf_octet.ir.graph import Array, Graph, Node, Shape, Tensor
 from tf_octet.ir.stock import BATCH_NORMS, ELEMENTWISE, Stock
 
 Dims = tuple[int, ...]
@@ -24,6 +24,7 @@ Dims = tuple[int, ...]
 Found = Sequence[int | None] | None
 
 _SELECTS = ("StridedSlice", "GatherV2", "Unpack")
+_SPLITS = ("Split", "SplitV", "Unpack")
 _LONGEST_SHAPE = 16
 _LARGEST_STATIC = 2**63
 
@@ -46,7 +47,7 @@ class Sizes:
             if not node.outputs or any(t.shape is None for t in node.inputs + node.outputs[:1]):
                 continue
             found = self._infer(node)
-            for output in node.outputs if node.kind.startswith("Split") else node.outputs[:1]:
+            for output in node.outputs if node.kind in _SPLITS else node.outputs[:1]:
                 if found is not None and len(found) == output.rank and output not in assumed:
                     self._dims[output] = self._filled(output, found)
             if isinstance(node, Stock) and node.output.dtype.is_integer:
@@ -59,6 +60,10 @@ class Sizes:
 
     def same(self, a: Tensor, b: Tensor) -> bool:
         return a.shape is not None and b.shape is not None and self.of(a) == self.of(b)
+
+    def static(self, tensor: Tensor) -> Shape | None:
+        """Its shape, with the sizes that TensorFlow leaves free though no input changes them."""
+        return tensor.shape and tuple(n if n < _LARGEST_STATIC else None for n in self.of(tensor))
 
     def value(self, tensor: Tensor) -> Array | None:
         """The content of a small integer tensor, if it follows from sizes."""
@@ -193,6 +198,10 @@ def _pack(sizes: Sizes, node: Stock, x: Dims, *others: Dims) -> Found:
     return [*x[:axis], 1 + len(others), *x[axis:]]
 
 
+def _unpack(sizes: Sizes, node: Stock, x: Dims) -> Found:
+    return [n for axis, n in enumerate(x) if axis != node.attr("axis") % len(x)]
+
+
 def _squeeze(sizes: Sizes, node: Stock, x: Dims) -> Found:
     axes = [axis % len(x) for axis in node.attr("squeeze_dims", [])]
     return [n for axis, n in enumerate(x) if axis not in axes]
@@ -218,7 +227,8 @@ def _concat(sizes: Sizes, node: Stock, *dims: Dims) -> Found:
 def _split(sizes: Sizes, node: Stock, *dims: Dims) -> Found:
     x, axis = (dims[1], node.inputs[0]) if node.op == "Split" else (dims[0], node.inputs[2])
     axes = _axes(axis, len(x))
-    return axes and [None if i in axes else n for i, n in enumerate(x)]
+    part = axes and node.op == "Split" and sizes.divide(x[axes[0]], len(node.outputs))
+    return axes and [part or None if i in axes else n for i, n in enumerate(x)]
 
 
 def _gather(sizes: Sizes, node: Stock, x: Dims, indexes: Dims, _: Dims) -> Found:
@@ -286,6 +296,7 @@ _KINDS: list[tuple[Iterable[str], Callable[..., Found]]] = [
     (("Mean", "Sum", "Max", "Min", "Any", "All"), _reduce),
     (("ExpandDims",), _expand),
     (("Pack",), _pack),
+    (("Unpack",), _unpack),
     (("Squeeze",), _squeeze),
     (("Pad", "PadV2", "MirrorPad"), _pad),
     (("Tile",), _tile),

@@ -7,6 +7,7 @@ import re
 from collections.abc import Hashable
 from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from tf_octet import _tf_private
@@ -29,6 +30,7 @@ _JUMPS = """
 # Ops that grow without bound near some value, and the input at which they do.
 POLES = {"Atanh": 0, "Log": 0, "Log1p": 0, "RealDiv": 1, "Reciprocal": 0, "Rsqrt": 0, "Tan": 0}
 _PARTIAL = ("Acos", "Acosh", "Asin", "Atanh", "Log", "Log1p", "Pow", "Rsqrt", "Sqrt")
+WHOLE_AXIS = slice(None, None, 1)
 BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 
 # TensorFlow marks these as stateful, but they can be dropped when nothing reads their result.
@@ -80,6 +82,27 @@ class Stock(Node):
     def marks(self, mask: str, entry: int) -> bool:
         """Whether one of a strided slice's masks, such as "begin", is set for an entry."""
         return bool(self.attr(f"{mask}_mask") >> entry & 1)
+
+    def slices(self) -> list[slice | int | None] | None:
+        """A strided slice as a NumPy index that names every axis, if its bounds are constants."""
+        x, *bounds = self.inputs
+        if x.rank is None or any(tensor.value is None for tensor in bounds):
+            return None
+        index: list[slice | int | None] = []
+        entries = np.transpose([np.asarray(tensor.value) for tensor in bounds]).tolist()
+        rest = len(entries)  # Where the axes that it leaves out belong.
+        for i, (begin, end, step) in enumerate(entries):
+            if self.marks("ellipsis", i):
+                rest = i
+            elif self.marks("new_axis", i):
+                index.append(None)
+            elif self.marks("shrink_axis", i):
+                index.append(begin)
+            else:
+                first = None if self.marks("begin", i) else begin
+                index.append(slice(first, None if self.marks("end", i) else end, step))
+        index[rest:rest] = [WHOLE_AXIS] * (x.rank - len(index) + index.count(None))
+        return index
 
     def with_attrs(self, **values: Any) -> Stock:
         """Returns a copy with other values for attributes that are types, text or integer lists."""

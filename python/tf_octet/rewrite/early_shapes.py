@@ -15,6 +15,10 @@ _LARGEST_FACTOR = 2**31
 def ask_shapes_early(graph: Graph) -> Graph:
     """Points each `Shape` at an input of the model or of a weighted product, or at a layer norm."""
     sizes = Sizes(graph)
+    # TensorFlow cannot work out a reshape's -1 beside a free size, as in `(batch, heads, -1)`.
+    for node in graph.nodes:
+        for tensor in node.outputs:
+            tensor.refine(sizes.static(tensor))
     holders: dict[int, tuple[Tensor, int]] = {}
 
     def hold(tensor: Tensor) -> None:

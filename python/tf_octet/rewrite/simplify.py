@@ -18,6 +18,7 @@ from tf_octet.rewrite.fold import fold
 from tf_octet.rewrite.fuse import fuse
 from tf_octet.rewrite.join_projections import join_projections
 from tf_octet.rewrite.moves import merge_moves
+from tf_octet.rewrite.packed import unpack_projections
 from tf_octet.rewrite.padding import fold_padding
 from tf_octet.rewrite.prelu import collapse_prelus
 from tf_octet.rewrite.recognize import recognize
@@ -28,14 +29,15 @@ from tf_octet.rewrite.rounding import drop_rounding
 from tf_octet.rewrite.transposed import untranspose
 from tf_octet.rewrite.unread import skip_unread
 from tf_octet.rewrite.volumes import flatten_volumes
+from tf_octet.rewrite.window_masks import lift_window_masks
 
 _PASSES = (
     *(drop_rounding, fuse_recurrent, *PATTERNS, respell, dilate, fold, channels_last, untranspose),
     *(flatten_volumes, fold, collapse_group_norms),
-    *(ask_shapes_early, fuse_rotary, fuse_attention, plain_products),
+    *(lift_window_masks, ask_shapes_early, fuse_rotary, fuse_attention, plain_products),
     *(ask_shapes_early, fold, merge_moves),
     *(collapse_prelus, collapse_activations, recognize, fold_padding, fuse),
-    *(skip_unread, join_projections, recognize_moves),
+    *(unpack_projections, skip_unread, join_projections, recognize_moves),
 )
 
 

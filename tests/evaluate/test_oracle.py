@@ -16,7 +16,7 @@ from tf_octet.evaluate.oracle import Oracle, check_rewrites, compare
 from tf_octet.ir import execute
 from tf_octet.ir.editor import rewrite
 from tf_octet.operators import LINEAR, Fused
-from tf_octet.rewrite import simplify
+from tf_octet.rewrite import rebatch, simplify
 from tf_octet.rewrite.prepare import prepare
 
 
@@ -125,6 +125,16 @@ def test_long_sequences_are_calibrated_a_few_at_a_time():
     model = keras.Model(x, layers.MultiHeadAttention(4, 2)(x, x))
     batches = prepare(model, [noise(8, 1100, 8), noise(8, 10, 8)]).batches
     assert [len(batch[0]) for batch in batches] == [3, 3, 2, 8]
+
+
+def test_small_samples_with_large_activations_are_calibrated_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr(rebatch, "_MAX_KEPT", 3500)
+    widen = traced(lambda x, gain: x @ noise(16, 500) * gain, [None, 16], [])
+    batches = prepare(widen, [(X[:8], np.float32(2))]).batches
+    assert [len(x) for x, _ in batches] == [3, 3, 2]
+    np.testing.assert_array_equal(np.concatenate([x for x, _ in batches]), X[:8])
+    in_pairs = traced(lambda x: tf.reshape(x, (-1, 32)) @ noise(32, 5000))
+    assert [len(x) for [x] in prepare(in_pairs, X[:8]).batches] == [8]
 
 
 def test_a_random_model_blames_no_rewrite_and_gets_no_warning():

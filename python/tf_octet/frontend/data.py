@@ -24,7 +24,7 @@ from tf_octet.ir.graph import Array
 
 K = TypeVar("K")
 
-# Calibration keeps every activation of a batch, so large samples travel in smaller groups.
+# Large samples travel in smaller groups. `rewrite/rebatch.py` also counts their activations.
 _MAX_BATCH = 8
 _MAX_BATCH_VALUES = 2**21
 # An endless source of empty batches would never reach the limit.

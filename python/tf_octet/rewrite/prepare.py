@@ -103,7 +103,7 @@ def prepare(
     simplified, simplified_others = _simplify_all(graph, others)
     return Prepared(
         graph=simplified,
-        batches=rebatch.for_attention(simplified, batches),
+        batches=rebatch.to_memory(simplified, original.state, batches),
         interfaces=interfaces,
         parts=parts,
         others=simplified_others,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
 from tf_octet.frontend.errors import brief
 from tf_octet.frontend.interface import Key
-from tf_octet.frontend.original import Original
+from tf_octet.frontend.original import Original, State
 from tf_octet.frontend.spool import Spool, Whole
 from tf_octet.ir import execute
 from tf_octet.ir.graph import Array, Graph
@@ -16,6 +17,9 @@ from tf_octet.operators import Attention
 
 # Float attention holds all its scores at once, several times over.
 _MAX_SCORES = 2**24
+# A backward pass keeps every activation of a batch: 512 MB of them, and as much again beside them.
+_MAX_KEPT = 2**27
+_VIEWS = ("Reshape", "ExpandDims", "Squeeze", "Handover")
 
 
 def to_fit(original: Original, key: Key, specs: Sequence[tf.TensorSpec], batches: Spool) -> Spool:
@@ -35,10 +39,6 @@ def to_fit(original: Original, key: Key, specs: Sequence[tf.TensorSpec], batches
             original.state.reset()
         return ""
 
-    def alone(batch: list[Array]) -> Iterator[list[Array]]:
-        for row in range(len(batch[free.index(True)])):
-            yield [a[row : row + 1] if cut else a for a, cut in zip(batch, free, strict=True)]
-
     free = [bool(spec.shape.rank) and spec.shape[0] is None for spec in specs]
     whole = next((batch for batch in batches if isinstance(batch, Whole)), None)
     if whole and (reason := refusal(whole)):
@@ -48,32 +48,46 @@ def to_fit(original: Original, key: Key, specs: Sequence[tf.TensorSpec], batches
         )
     if whole or not batches or not any(free):
         return batches
-    if refusal(batches[0]) and not refusal(next(alone(batches[0]))):
-        return Spool(sample for batch in batches for sample in alone(batch))
+    if refusal(batches[0]) and not refusal(next(_pieces(batches[0], free, 1))):
+        return Spool(sample for batch in batches for sample in _pieces(batch, free, 1))
     return batches
 
 
-def for_attention(graph: Graph, batches: Spool) -> Spool:
-    """Splits batches of long sequences, where the graph's batch size is free."""
-    free = all(tensor.shape and tensor.shape[0] is None for tensor in graph.inputs)
-    if not (batches and free and any(isinstance(node, Attention) for node in graph.nodes)):
-        return batches
-    if any(isinstance(batch, Whole) for batch in batches):
+def to_memory(graph: Graph, state: State, batches: Spool) -> Spool:
+    """Splits the batches that would need much memory, where the graph's batch size is free."""
+    free = [bool(tensor.shape and tensor.shape[0] is None) for tensor in graph.inputs]
+    if not (batches and any(free)) or any(isinstance(batch, Whole) for batch in batches):
         return batches
 
     def length(batch: list[Array]) -> int:
-        return max(1, *(array[:1].size for array in batch))
+        return max(1, *(array[:1].size for array in itertools.compress(batch, free)))
 
     longest = max(batches, key=length)
-    scores = max(
-        node.heads * inputs[0].shape[0] * inputs[0].shape[1] * inputs[1].shape[1]
-        for node, inputs, _ in execute.walk(graph, [array[:1] for array in longest])
-        if isinstance(node, Attention)
+    try:
+        share = _share_of_limits(graph, next(_pieces(longest, free, 1)))
+    except (tf.errors.OpError, ValueError):  # It takes no lone sample.
+        return batches
+    finally:
+        state.reset()
+    room = length(longest) / share
+    return Spool(
+        piece
+        for batch in batches
+        for piece in _pieces(batch, free, max(1, int(room / length(batch))))
     )
 
-    def pieces(batch: list[Array]) -> Iterator[list[Array]]:
-        count = max(1, _MAX_SCORES * length(longest) // max(1, scores * length(batch)))
-        for start in range(0, len(batch[0]), count):
-            yield [array[start : start + count] for array in batch]
 
-    return Spool(piece for batch in batches for piece in pieces(batch))
+def _share_of_limits(graph: Graph, sample: list[Array]) -> float:
+    kept, scores = 1, 0
+    for node, inputs, outputs in execute.walk(graph, sample):
+        if node.kind not in _VIEWS:
+            kept += sum(y.shape.num_elements() for y in outputs if y.dtype.is_floating)
+        if isinstance(node, Attention):
+            pairs = inputs[0].shape[0] * inputs[0].shape[1] * inputs[1].shape[1]
+            scores = max(scores, node.heads * pairs)
+    return max(kept / _MAX_KEPT, scores / _MAX_SCORES)
+
+
+def _pieces(batch: list[Array], free: list[bool], count: int) -> Iterator[list[Array]]:
+    for start in range(0, len(batch[free.index(True)]), count):
+        yield [a[start : start + count] if cut else a for a, cut in zip(batch, free, strict=True)]

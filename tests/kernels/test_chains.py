@@ -379,3 +379,15 @@ def test_no_helper_outlives_a_pool_that_belongs_to_one_request(run_python, reque
     assert (
         run_python(POOL_FOR_EACH_REQUEST, request.path.parent, TF_OCTET_CHAINS=chains) == "1500\n"
     )
+
+
+def test_tensorflows_profiler_sees_chains_and_lone_ops(tmp_path):
+    chained = tf.function(lambda x: block(quantize(x)), autograph=False)
+    lone = tf.function(lambda x: quantize(x, "alone"), autograph=False)
+    x = image(1, 9, 9, 8)
+    chained(x), lone(x)
+    with tf.profiler.experimental.Profile(str(tmp_path)):
+        chained(x), lone(x)
+    [trace] = tmp_path.rglob("*.xplane.pb")
+    assert b"/chain" in trace.read_bytes() and b":_OctetChain" in trace.read_bytes()
+    assert b"alone:OctetQuantize" in trace.read_bytes()

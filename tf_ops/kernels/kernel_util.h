@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <new>
+#include <optional>
 
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/cpu_info.h"
@@ -13,6 +14,7 @@
 #include "tf_ops/core/base/workers.h"
 #include "tf_ops/core/families/dispatch.h"
 #include "tf_ops/ops/window_attrs.h"
+#include "tsl/profiler/lib/traceme.h"
 
 namespace octet {
 
@@ -65,6 +67,12 @@ class Kernel : public tensorflow::OpKernel {
   using OpKernel::OpKernel;
 
   void Compute(OpKernelContext* context) final {
+    // The executor shows a profiler the nodes that are not "expensive" only at the verbose level.
+    using tsl::profiler::TraceMe, tsl::profiler::TraceMeLevel;
+    std::optional<TraceMe> trace;
+    if (TraceMe::Active(TraceMeLevel::kInfo) && !TraceMe::Active(TraceMeLevel::kVerbose)) {
+      trace.emplace([&] { return TraceString(*context, false); }, TraceMeLevel::kInfo);
+    }
     try {
       OP_REQUIRES(context, !FamilyError(), Invalid(FamilyError()));
       OP_REQUIRES_OK(context, Run(context));

@@ -55,3 +55,27 @@ def test_free_sizes_are_equal_only_if_they_always_are(other, fused):
     assert any(node.kind == "Conv" and node.has_residual for node in nodes) == fused
     for side in (1, 2, 4):
         simplified(function, noise(2, side, side, 4), noise(1, 1, side, 4))
+
+
+@pytest.mark.parametrize(
+    ("cut", "shape"),
+    [
+        (lambda x, n: x[..., : n // 2 + 1], (None, None, 5)),
+        (lambda x, n: x[..., n - 2 : 0 : -2], (None, None, 3)),
+        (lambda x, n: x[:, :n], (None, None, 8)),
+        (lambda x, n: x[..., : tf.shape(x)[1]], (None, None, None)),
+        (lambda x, n: x[..., : tf.shape(x)[1] // 2], (None, None, None)),
+        (
+            lambda x, n: tf.unstack(tf.reshape(x, (*tf.unstack(tf.shape(x))[:2], 2, -1)), axis=2)[
+                1
+            ],
+            (None, None, 4),
+        ),
+    ],
+)
+def test_a_size_that_no_input_changes_is_static(cut, shape):
+    def function(x):
+        hidden = tf.reshape(x, (*tf.unstack(tf.shape(x))[:2], -1))
+        return cut(hidden, tf.shape(hidden)[2])
+
+    assert prepare(traced(function, (None, None, 2, 4)), None).graph.outputs[0].shape == shape

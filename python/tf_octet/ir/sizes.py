@@ -25,6 +25,7 @@ Found = Sequence[int | None] | None
 
 _SELECTS = ("StridedSlice", "GatherV2", "Unpack")
 _SPLITS = ("Split", "SplitV", "Unpack")
+_ON_STATIC = {"AddV2": np.add, "Sub": np.subtract, "FloorDiv": np.floor_divide}
 _LONGEST_SHAPE = 16
 _LARGEST_STATIC = 2**63
 
@@ -103,7 +104,12 @@ class Sizes:
         if node.op == "Shape":
             return [np.array(self.of(node.inputs[0]), object)]
         values = [value for value in map(self.value, node.inputs) if value is not None]
-        return evaluate(node, values) if len(values) == len(node.inputs) else []
+        if len(values) < len(node.inputs):
+            return []
+        if node.op in _ON_STATIC and all(np.all(abs(value) < 2**30) for value in values):
+            divides_by_zero = node.op == "FloorDiv" and not np.all(values[1])
+            return [] if divides_by_zero else [np.asarray(_ON_STATIC[node.op](*values), object)]
+        return evaluate(node, values)
 
 
 def stand_in(source: random.Random) -> int:
@@ -247,12 +253,16 @@ def _slice(sizes: Sizes, node: Stock, x: Dims, *_: Dims) -> Found:
 
 
 def _strided_slice(sizes: Sizes, node: Stock, x: Dims, *_: Dims) -> Found:
-    """An axis has a known size if the slice runs from one end of it to the other."""
+    """An axis has a known size if the slice runs from end to end, or if all of it is static."""
     if (strides := node.inputs[3].value) is None:
         return None
 
     def marked(mask: str) -> list[bool]:
         return [node.marks(mask, i) for i in range(len(strides))]
+
+    def bound(index: int, entry: int, is_open: bool) -> int | None:
+        values = sizes.value(node.inputs[index])
+        return None if is_open else _LARGEST_STATIC if values is None else values[entry]
 
     new, ellipsis, shrink, begin, end = map(
         marked, ("new_axis", "ellipsis", "shrink_axis", "begin", "end")
@@ -268,7 +278,12 @@ def _strided_slice(sizes: Sizes, node: Stock, x: Dims, *_: Dims) -> Found:
             del rest[0]
         else:
             size, step = rest.pop(0), abs(int(stride))
-            result.append(sizes.divide(size - 1, step) + 1 if begin[i] and end[i] else None)
+            first, stop = bound(1, i, begin[i]), bound(2, i, end[i])
+            if begin[i] and end[i]:
+                result.append(sizes.divide(size - 1, step) + 1)
+            else:
+                static = max(size, first or 0, stop or 0) < _LARGEST_STATIC
+                result.append(len(range(size)[first : stop : int(stride)]) if static else None)
     return result + rest
 
 

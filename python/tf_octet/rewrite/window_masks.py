@@ -32,10 +32,10 @@ def lift_window_masks(graph: Graph) -> Graph:
             if not split or not mask.rank or not sizes.same(windows, total.output):
                 continue
             scores = split.inputs[0]
-            rest = [sizes.of(tensor)[1:] for tensor in (scores, node.inputs[0])]
-            count = (windows.shape or ())[1:2]
-            if rest[0] and rest[0] == rest[1] == sizes.of(windows)[2:] and all(count):
-                add = functools.partial(_add, windows=count[0])
+            rest = sizes.of(scores)[1:]
+            same = rest and rest == sizes.of(node.inputs[0])[1:] == sizes.of(windows)[2:]
+            if count := same and (windows.shape or ())[1]:
+                add = functools.partial(_add, windows=count)
                 return editor.copy(node, inputs=editor.trace(total, add, scores, mask))
         return None
 

@@ -19,7 +19,7 @@ from tf_octet.ir.editor import Editor
 from tf_octet.ir.graph import Array, Graph, Node, Tensor
 from tf_octet.ir.regions import collapse
 from tf_octet.ir.stock import ELEMENTWISE, LINEAR_OPS, POLES, Stock, has_jump
-from tf_octet.operators import ACTIVATIONS, Activation, Affine, Lookup
+from tf_octet.operators import ACTIVATIONS, LINEAR, Activation, Affine, Lookup
 from tf_octet.rewrite import algebra
 from tf_octet.rewrite.algebra import X
 
@@ -28,6 +28,8 @@ _TRIALS = np.concatenate([-_FAR[::-1], np.linspace(-8, 8, 1025), _FAR]).astype(n
 _FLOAT32_TOLERANCE = 1e-6
 # Mixed-precision models round their constants to float16. A quantization step is far coarser.
 _FLOAT16_TOLERANCE = 5e-4
+
+_LARGEST_GAIN = 16
 
 _HARD_SIGMOID = algebra.relu6(X + 3) * Fraction(1, 6)
 _FORMS = {
@@ -50,6 +52,12 @@ def _build(
     editor: Editor, last: Node, x: Tensor, region: Graph, activation: Activation | None
 ) -> Tensor:
     reason = next((n.float_reason for n in region.nodes if n.float_reason), None)
+    if not activation and (gain := _gain_of_swish(region)):
+        # The layers before and after it take the two factors into their weights.
+        for factor, named in ((gain, Activation("swish")), (1 / gain, LINEAR)):
+            scale = np.array(factor, np.float32)
+            x = editor.build(Affine, last, [x], float_reason=reason, scale=scale, activation=named)
+        return x
     fields: dict[str, Any] = (
         {"activation": activation}
         if activation
@@ -138,6 +146,18 @@ def _match(region: Graph) -> Activation | None:
     if form is None or not np.isfinite(y).all():
         return None
     return _match_clamp(form, y) or _match_named(form, y, _has_narrow_constants(region))
+
+
+def _gain_of_swish(region: Graph) -> float | None:
+    """The `k` for which it is `x * sigmoid(k * x)`, which is `swish(k * x) / k`, as in CLIP."""
+    form = algebra.of_region(region)
+    constants = (
+        t.value.item() for node in region.nodes for t in node.inputs if t.value is not None
+    )
+    for gain in filter(lambda k: 1 / _LARGEST_GAIN < k < _LARGEST_GAIN, constants):
+        if form is not None and form.terms == (X * algebra.sigmoid(X * gain)).terms:
+            return float(gain)
+    return None
 
 
 def _match_clamp(form: algebra.Form, y: Array) -> Activation | None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tf_octet.ir.graph import Array, Graph, Node, Tensor, constant
-from tf_octet.ir.stock import Stock
+from tf_octet.ir.stock import WHOLE_AXIS, Stock
 from tf_octet.operators.base import Lowering, Operator, Route
 
 # In these ops an element's channel stays the same modulo both channel counts.
@@ -33,11 +34,24 @@ class Move(Operator, Stock):
         outputs = list(map(lowering.write, self.outputs))
         if self.op == "MirrorPad" and self.inputs[1].value is not None:
             return self.call(self._mirror, inputs[:1], outputs[0])
+        if self._strides():
+            return self.call(self._stride, inputs[:1], outputs[0])
         if self.op == "Pad":
             inputs.append(constant(lowering.encoding(self.output).zero_point, tf.uint8))
         retyped = self.with_attrs(**{"Tparams" if self.op == "GatherV2" else "T": tf.uint8})
         op = "PadV2" if self.op == "Pad" else self.op
         return dataclasses.replace(retyped, op=op, inputs=inputs, outputs=outputs)
+
+    def lower_float(self, lowering: Lowering) -> Node:
+        if self._strides():
+            return self.call(self._stride, [lowering.real(self.inputs[0])], self.output)
+        return super().lower_float(lowering)
+
+    def _strides(self) -> bool:
+        return self.op == "StridedSlice" and any(map(_has_stride, self.slices() or ()))
+
+    def _stride(self, x: tf.Tensor) -> tf.Tensor:
+        return strided_by_gathers(x, self.slices() or [])
 
     def _mirror(self, x: tf.Tensor) -> tf.Tensor:
         """The stock op locates each element by itself, where a gather copies whole runs."""
@@ -46,6 +60,21 @@ class Move(Operator, Stock):
                 places = tf.range(x.shape[axis] or tf.shape(x)[axis])
                 x = tf.gather(x, tf.pad(places, [pads.tolist()], self.attr("mode")), axis=axis)
         return x
+
+
+def strided_by_gathers(x: tf.Tensor, index: Sequence[slice | int | None]) -> tf.Tensor:
+    """`x[index]`. With any stride but 1, the stock slice takes up to 20 times as long."""
+    rest = tuple(WHOLE_AXIS if _has_stride(each) else each for each in index)
+    if any(each != WHOLE_AXIS for each in rest):
+        x = x[rest]
+    for axis, each in enumerate(each for each in index if not isinstance(each, int)):
+        if _has_stride(each):
+            x = tf.gather(x, tf.range(x.shape[axis] or tf.shape(x)[axis])[each], axis=axis)
+    return x
+
+
+def _has_stride(entry: slice | int | None) -> bool:
+    return isinstance(entry, slice) and entry.step != 1
 
 
 def recognize_moves(graph: Graph) -> Graph:

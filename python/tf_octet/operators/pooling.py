@@ -16,6 +16,7 @@ from tf_octet.ir.stock import Stock
 from tf_octet.operators.base import LOOSE, Form, Lowering, Route, Rule
 from tf_octet.operators.cast import with_rank
 from tf_octet.operators.fused import Fused, portable_epilogue
+from tf_octet.operators.movement import strided_by_gathers
 from tf_octet.operators.window import Sliding, Window, spelled_out
 from tf_octet.ops import Ops
 
@@ -71,8 +72,8 @@ class Subsample(MaxPool):
     ksize: tuple[int, ...] = (1, 1)
 
     def compute(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        rows, columns = self.window.strides
-        return [inputs[0][:, ::rows, ::columns]]
+        index = [slice(None, None, stride) for stride in (1, *self.window.strides)]
+        return [strided_by_gathers(inputs[0], index)]
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)

@@ -10,10 +10,12 @@ from tf_octet.operators.group_norm import collapse_group_norms
 from tf_octet.operators.movement import recognize_moves
 from tf_octet.rewrite.activations import collapse_activations
 from tf_octet.rewrite.attention import fuse_attention
+from tf_octet.rewrite.channel_order import fold_channel_order
 from tf_octet.rewrite.channels_last import channels_last
 from tf_octet.rewrite.dilate import dilate
 from tf_octet.rewrite.early_shapes import ask_shapes_early
 from tf_octet.rewrite.einsum import plain_products
+from tf_octet.rewrite.enlarging import enlarge_last
 from tf_octet.rewrite.fold import fold
 from tf_octet.rewrite.fuse import fuse
 from tf_octet.rewrite.join_projections import join_projections
@@ -36,8 +38,8 @@ _PASSES = (
     *(flatten_volumes, fold, collapse_group_norms),
     *(lift_window_masks, ask_shapes_early, fuse_rotary, fuse_attention, plain_products),
     *(ask_shapes_early, fold, merge_moves),
-    *(collapse_prelus, collapse_activations, recognize, fold_padding, fuse),
-    *(unpack_projections, skip_unread, join_projections, recognize_moves),
+    *(collapse_prelus, collapse_activations, enlarge_last, recognize, fold_padding, fuse),
+    *(fold_channel_order, unpack_projections, skip_unread, join_projections, recognize_moves),
 )
 
 

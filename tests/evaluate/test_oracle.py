@@ -133,6 +133,8 @@ def test_small_samples_with_large_activations_are_calibrated_a_few_at_a_time(mon
     batches = prepare(widen, [(X[:8], np.float32(2))]).batches
     assert [len(x) for x, _ in batches] == [3, 3, 2]
     np.testing.assert_array_equal(np.concatenate([x for x, _ in batches]), X[:8])
+    centred = traced(lambda x: (x - tf.reduce_mean(x, 0)) @ noise(16, 5000))
+    assert [len(x) for [x] in prepare(centred, X[:8]).batches] == [8]
     in_pairs = traced(lambda x: tf.reshape(x, (-1, 32)) @ noise(32, 5000))
     assert [len(x) for [x] in prepare(in_pairs, X[:8]).batches] == [8]
 

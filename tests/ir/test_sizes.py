@@ -64,6 +64,7 @@ def test_free_sizes_are_equal_only_if_they_always_are(other, fused):
         (lambda x, n: x[..., n - 2 : 0 : -2], (None, None, 3)),
         (lambda x, n: x[:, :n], (None, None, 8)),
         (lambda x, n: x[..., : tf.shape(x)[1]], (None, None, None)),
+        (lambda x, n: x[..., -2 * tf.shape(x)[1] :], (None, None, None)),
         (lambda x, n: x[..., : tf.shape(x)[1] // 2], (None, None, None)),
         (
             lambda x, n: tf.unstack(tf.reshape(x, (*tf.unstack(tf.shape(x))[:2], 2, -1)), axis=2)[
@@ -79,3 +80,14 @@ def test_a_size_that_no_input_changes_is_static(cut, shape):
         return cut(hidden, tf.shape(hidden)[2])
 
     assert prepare(traced(function, (None, None, 2, 4)), None).graph.outputs[0].shape == shape
+
+
+def test_a_branch_on_such_a_size_is_converted():
+    def function(x):
+        flat = tf.reshape(x, (tf.shape(x)[0], tf.shape(x)[1], -1))
+        return tf.cond(
+            tf.shape(flat)[2] > 1, lambda: tf.einsum("btc,cd->btd", flat, FIRST), lambda: flat
+        )
+
+    graph = prepare(traced(function, (None, None, 2, 8)), None).graph
+    assert [node.kind for node in graph.all_nodes() if node.has_weights][-1] == "MatMul"

@@ -7,6 +7,7 @@ import tensorflow as tf
 import tf_keras
 from converting import convert, noise, simplified, sqnr, traced
 
+import tf_octet as octet
 from tf_octet.rewrite.prepare import prepare
 
 IMAGES = noise(4, 3, 3, 3)
@@ -112,3 +113,11 @@ def test_a_slice_with_strides_keeps_its_values(index, side):
     np.testing.assert_array_equal(on_floats(x)[0], x[index])
     if x[index].size:
         assert sqnr(on_codes(x), convert(traced(on_codes, shape), x)(x)) > 28
+
+
+def test_a_signature_with_other_inputs_still_shares_the_layer():
+    module = tf.Module()
+    module.__call__ = traced(lambda x: conv(x[..., ::-1]), (None, 3, 3, 3))
+    module.plain = traced(lambda x: conv(x), (None, None, None, 3))
+    q = octet.quantize(module, IMAGES, fast=True)
+    np.testing.assert_array_equal(q.plain(IMAGES[..., ::-1]), q(IMAGES))

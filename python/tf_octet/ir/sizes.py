@@ -64,7 +64,9 @@ class Sizes:
 
     def static(self, tensor: Tensor) -> Shape | None:
         """Its shape, with the sizes that TensorFlow leaves free though no input changes them."""
-        return tensor.shape and tuple(n if n < _LARGEST_STATIC else None for n in self.of(tensor))
+        return tensor.shape and tuple(
+            n if 0 <= n < _LARGEST_STATIC else None for n in self.of(tensor)
+        )
 
     def value(self, tensor: Tensor) -> Array | None:
         """The content of a small integer tensor, if it follows from sizes."""
@@ -282,7 +284,7 @@ def _strided_slice(sizes: Sizes, node: Stock, x: Dims, *_: Dims) -> Found:
             if begin[i] and end[i]:
                 result.append(sizes.divide(size - 1, step) + 1)
             else:
-                static = max(size, first or 0, stop or 0) < _LARGEST_STATIC
+                static = all(abs(n or 0) < _LARGEST_STATIC for n in (size, first, stop))
                 result.append(len(range(size)[first : stop : int(stride)]) if static else None)
     return result + rest
 

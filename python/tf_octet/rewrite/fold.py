@@ -18,13 +18,13 @@ from tf_octet.ir.stock import Stock
 _MAX_GROWTH = 4096
 
 
-def fold(graph: Graph, first: Rule[Node] | None = None) -> Graph:
+def fold(graph: Graph, first: Rule[Node] | None = None, inlines: bool = True) -> Graph:
     """A branch whose choice is known is inlined. `first` sees each other node first."""
     seen: dict[Hashable, Sequence[Tensor]] = {}
     kernels = _parts_of_kernels(graph)
 
     def rule(node: Node, editor: Editor) -> Tensor | Sequence[Tensor] | None:
-        if isinstance(node, Branch) and node.inputs[0].value is not None:
+        if inlines and isinstance(node, Branch) and node.inputs[0].value is not None:
             return editor.offer(node.picked_by(node.inputs[0].value), node.inputs[1:], Node, rule)
         if first and (replaced := first(node, editor)) is not None:
             return replaced
@@ -40,6 +40,11 @@ def fold(graph: Graph, first: Rule[Node] | None = None) -> Graph:
         return seen[key]
 
     return trim(rewrite(graph, Node, rule))
+
+
+def fold_late(graph: Graph) -> Graph:
+    """Leaves branches as they are, since their nodes have yet to see the earlier passes."""
+    return fold(graph, inlines=False)
 
 
 def _parts_of_kernels(graph: Graph) -> set[Tensor]:

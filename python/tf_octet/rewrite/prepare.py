@@ -25,8 +25,7 @@ from tf_octet.operators.cast import QUANTIZERS
 from tf_octet.rewrite import joining, rebatch
 from tf_octet.rewrite.fold import fold
 from tf_octet.rewrite.settle import settle
-from tf_octet.rewrite.simplify import simplify
-from tf_octet.rewrite.unread import skip_unread
+from tf_octet.rewrite.simplify import FITTED, simplify
 from tf_octet.rewrite.widen import widen
 
 # The samples are kept in a file, since the data may be readable once and is needed several times.
@@ -118,9 +117,9 @@ def prepare(
 def _simplify_all(
     graph: Graph, others: dict[Key, Graph], without: Sequence[str] = ()
 ) -> tuple[Graph, dict[Key, Graph]]:
-    # The others borrow the scales of `graph`'s layers, and may read what `graph` leaves unread.
+    # The others borrow `graph`'s layers, which must therefore be the same in all of them.
     if any(map(_weight_count, others.values())):
-        without = [*without, skip_unread.__name__]
+        without = [*without, *FITTED]
     return simplify(graph, without), {key: simplify(g, without) for key, g in others.items()}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from tf_octet.frontend.errors import brief
@@ -59,33 +60,60 @@ def to_memory(graph: Graph, state: State, batches: Spool) -> Spool:
     if not (batches and any(free)) or any(isinstance(batch, Whole) for batch in batches):
         return batches
 
+    def count(batch: list[Array]) -> int:
+        return len(batch[free.index(True)])
+
     def length(batch: list[Array]) -> int:
         return max(1, *(array[:1].size for array in itertools.compress(batch, free)))
 
-    longest = max(batches, key=length)
+    longest, largest = max(batches, key=length), max(batches, key=lambda b: count(b) * length(b))
+    # The limits apply to the longest sample. The largest batch is worth this many of it.
+    worth = count(largest) * length(largest) / length(longest)
     try:
-        share = _share_of_limits(graph, next(_pieces(longest, free, 1)))
+        kept, scores = _needs(graph, next(_pieces(longest, free, 1)))
+        too_many = kept * worth > _MAX_KEPT and _keeps_samples_apart(graph, state, largest, free)
     except (tf.errors.OpError, ValueError):  # It takes no lone sample.
         return batches
     finally:
         state.reset()
-    room = length(longest) / share
+    share = max(too_many * kept / _MAX_KEPT, scores / _MAX_SCORES)
+    if share * worth <= 1:
+        return batches
     return Spool(
         piece
         for batch in batches
-        for piece in _pieces(batch, free, max(1, int(room / length(batch))))
+        for piece in _pieces(batch, free, max(1, int(length(longest) / length(batch) / share)))
     )
 
 
-def _share_of_limits(graph: Graph, sample: list[Array]) -> float:
-    kept, scores = 1, 0
+def _needs(graph: Graph, sample: list[Array]) -> tuple[int, int]:
+    """The number of all its activations, and of the scores in its largest attention."""
+    kept = scores = 0
     for node, inputs, outputs in execute.walk(graph, sample):
         if node.kind not in _VIEWS:
             kept += sum(y.shape.num_elements() for y in outputs if y.dtype.is_floating)
         if isinstance(node, Attention):
             pairs = inputs[0].shape[0] * inputs[0].shape[1] * inputs[1].shape[1]
             scores = max(scores, node.heads * pairs)
-    return max(kept / _MAX_KEPT, scores / _MAX_SCORES)
+    return kept, scores
+
+
+def _keeps_samples_apart(graph: Graph, state: State, batch: list[Array], free: list[bool]) -> bool:
+    """A model that normalizes over its batch would show other ranges in smaller ones."""
+
+    def results(count: int) -> list[Array]:
+        state.reset()
+        outputs = execute.run(graph, next(_pieces(batch, free, count)))
+        return [np.asarray(y, np.float64) for y in outputs if y.dtype.is_floating]
+
+    def same(alone: Array, together: Array) -> bool:
+        if together.ndim != alone.ndim:
+            return False
+        first = together[tuple(map(slice, alone.shape))]
+        size = np.abs(alone[np.isfinite(alone)]).max(initial=0)
+        return first.shape == alone.shape and np.allclose(first, alone, 0, size / 100, True)
+
+    return all(map(same, results(1), results(2)))
 
 
 def _pieces(batch: list[Array], free: list[bool], count: int) -> Iterator[list[Array]]:

@@ -16,7 +16,7 @@ from tf_octet.rewrite.dilate import dilate
 from tf_octet.rewrite.early_shapes import ask_shapes_early
 from tf_octet.rewrite.einsum import plain_products
 from tf_octet.rewrite.enlarging import enlarge_last
-from tf_octet.rewrite.fold import fold
+from tf_octet.rewrite.fold import fold, fold_late
 from tf_octet.rewrite.fuse import fuse
 from tf_octet.rewrite.join_projections import join_projections
 from tf_octet.rewrite.moves import merge_moves
@@ -37,10 +37,14 @@ _PASSES = (
     *(drop_rounding, fuse_recurrent, *PATTERNS, respell, dilate, fold, channels_last, untranspose),
     *(flatten_volumes, fold, collapse_group_norms),
     *(lift_window_masks, ask_shapes_early, fuse_rotary, fuse_attention, plain_products),
-    *(ask_shapes_early, fold, merge_moves),
+    *(ask_shapes_early, fold_late, merge_moves),
     *(collapse_prelus, collapse_activations, enlarge_last, recognize, fold_padding, fuse),
     *(fold_channel_order, unpack_projections, skip_unread, join_projections, recognize_moves),
 )
+# These change a layer's weights, window or bias to suit its neighbours in one graph.
+FITTED = [
+    each.__name__ for each in (enlarge_last, fold_channel_order, unpack_projections, skip_unread)
+]
 
 
 def names() -> list[str]:

@@ -28,6 +28,8 @@ from tf_octet.rewrite.recurrent import fuse_recurrent
 from tf_octet.rewrite.respell import respell
 from tf_octet.rewrite.rotary import fuse_rotary
 from tf_octet.rewrite.rounding import drop_rounding
+from tf_octet.rewrite.sequences import keep_row_axis
+from tf_octet.rewrite.splits import split_layers
 from tf_octet.rewrite.transposed import untranspose
 from tf_octet.rewrite.unread import skip_unread
 from tf_octet.rewrite.volumes import flatten_volumes
@@ -37,14 +39,14 @@ _PASSES = (
     *(drop_rounding, fuse_recurrent, *PATTERNS, respell, dilate, fold, channels_last, untranspose),
     *(flatten_volumes, fold, collapse_group_norms),
     *(lift_window_masks, ask_shapes_early, fuse_rotary, fuse_attention, plain_products),
-    *(ask_shapes_early, fold_late, merge_moves),
+    *(ask_shapes_early, fold_late, merge_moves, keep_row_axis),
     *(collapse_prelus, collapse_activations, enlarge_last, recognize, fold_padding, fuse),
-    *(fold_channel_order, unpack_projections, skip_unread, join_projections, recognize_moves),
+    *(split_layers, fuse, fold_channel_order, unpack_projections),
+    *(skip_unread, join_projections, recognize_moves),
 )
 # These change a layer's weights, window or bias to suit its neighbours in one graph.
-FITTED = [
-    each.__name__ for each in (enlarge_last, fold_channel_order, unpack_projections, skip_unread)
-]
+_FITTED = (enlarge_last, split_layers, fold_channel_order, unpack_projections, skip_unread)
+FITTED = [each.__name__ for each in _FITTED]
 
 
 def names() -> list[str]:

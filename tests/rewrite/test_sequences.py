@@ -76,3 +76,13 @@ def test_a_small_convolution_is_split_with_its_result(parts, axis, taps, also, l
         return tf.split(y, parts, axis) + [y] * also
 
     assert simplified(traced(function, (None, 6, 16)), SEQUENCES).count("Conv") == layers
+
+
+def test_joined_tensors_keep_their_own_scales_when_a_layer_takes_row_scales():
+    def function(x):
+        return conv(tf.concat([x, tf.nn.relu(conv(x, 16, 1) * 8)], -1), seed=2)
+
+    x = noise(32, 50, 16)
+    q = convert(traced(function, (None, 50, 16)), x)
+    assert any(coding.is_dynamic for coding in q.plan.placement.int8.values())
+    assert sqnr(function(x), q(x)) > 33

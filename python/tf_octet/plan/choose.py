@@ -218,7 +218,9 @@ class Planner:
             return fixed
         if not self.effort.ranges_by_error:
             return ranges.min_max(tie, self.statistics)
-        key = (frozenset(tie.slots), tie.size, summed, self.effort.per_channel)
+        # Another placement may number the channels of the same tensors in another order.
+        slots = frozenset((tensor, each.tobytes()) for tensor, each in tie.slots.items())
+        key = (slots, frozenset(tie.sources), summed, self.effort.per_channel)
         if key not in self._ranges:
             self._ranges[key] = ranges.by_error(
                 tie, self.statistics, per_channel=self.effort.per_channel, summed=summed

@@ -133,10 +133,21 @@ def test_small_samples_with_large_activations_are_calibrated_a_few_at_a_time(mon
     batches = prepare(widen, [(X[:8], np.float32(2))]).batches
     assert [len(x) for x, _ in batches] == [3, 3, 2]
     np.testing.assert_array_equal(np.concatenate([x for x, _ in batches]), X[:8])
-    centred = traced(lambda x: (x - tf.reduce_mean(x, 0)) @ noise(16, 5000))
-    assert [len(x) for [x] in prepare(centred, X[:8]).batches] == [8]
-    in_pairs = traced(lambda x: tf.reshape(x, (-1, 32)) @ noise(32, 5000))
-    assert [len(x) for [x] in prepare(in_pairs, X[:8]).batches] == [8]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x - tf.reduce_mean(x, 0)) @ noise(16, 5000),
+        lambda x: tf.argmax((x - tf.reduce_mean(x, 0)) @ noise(16, 5000), -1),
+        lambda x: (x @ noise(16, 5000))[1:] - (x @ noise(16, 5000))[:-1],
+        lambda x: tf.reshape(x, (-1, 32)) @ noise(32, 5000),
+    ],
+)
+def test_samples_that_affect_each_other_stay_together(function, monkeypatch):
+    monkeypatch.setattr(rebatch, "_MAX_KEPT", 3500)
+    data = X[[0, 0, 1, 2, 3, 4, 5, 6]]
+    assert [len(x) for [x] in prepare(traced(function), data).batches] == [8]
 
 
 def test_a_random_model_blames_no_rewrite_and_gets_no_warning():

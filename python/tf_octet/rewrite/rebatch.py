@@ -20,6 +20,8 @@ from tf_octet.operators import Attention
 _MAX_SCORES = 2**24
 # A backward pass keeps every activation of a batch: 512 MB of them, and as much again beside them.
 _MAX_KEPT = 2**27
+# Float32's own rounding depends on the batch size, and may change a few labels.
+_AGREEMENT = 0.999
 _VIEWS = ("Reshape", "ExpandDims", "Squeeze", "Handover")
 
 
@@ -71,7 +73,8 @@ def to_memory(graph: Graph, state: State, batches: Spool) -> Spool:
     worth = count(largest) * length(largest) / length(longest)
     try:
         kept, scores = _needs(graph, next(_pieces(longest, free, 1)))
-        too_many = kept * worth > _MAX_KEPT and _keeps_samples_apart(graph, state, largest, free)
+        trial = next(_pieces(largest, free, max(2, _MAX_SCORES // max(scores, 1))))
+        too_many = kept * worth > _MAX_KEPT and _keeps_samples_apart(graph, state, trial, free)
     except (tf.errors.OpError, ValueError):  # It takes no lone sample.
         return batches
     finally:
@@ -99,21 +102,25 @@ def _needs(graph: Graph, sample: list[Array]) -> tuple[int, int]:
 
 
 def _keeps_samples_apart(graph: Graph, state: State, batch: list[Array], free: list[bool]) -> bool:
-    """A model that normalizes over its batch would show other ranges in smaller ones."""
+    """Whether the first sample gives the same results alone, as with no norm over the batch."""
 
-    def results(count: int) -> list[Array]:
+    def results(inputs: list[Array]) -> list[Array]:
         state.reset()
-        outputs = execute.run(graph, next(_pieces(batch, free, count)))
-        return [np.asarray(y, np.float64) for y in outputs if y.dtype.is_floating]
+        outputs = execute.run(graph, inputs)
+        return [
+            np.asarray(y, np.float64) for y in outputs if y.dtype.is_floating or y.dtype.is_integer
+        ]
 
     def same(alone: Array, together: Array) -> bool:
-        if together.ndim != alone.ndim:
+        if not alone.size or together.ndim != alone.ndim:
             return False
         first = together[tuple(map(slice, alone.shape))]
         size = np.abs(alone[np.isfinite(alone)]).max(initial=0)
-        return first.shape == alone.shape and np.allclose(first, alone, 0, size / 100, True)
+        close = first.shape == alone.shape and np.isclose(first, alone, 0, size / 1000, True)
+        return bool(np.mean(close) > _AGREEMENT)
 
-    return all(map(same, results(1), results(2)))
+    verdicts = list(map(same, results(next(_pieces(batch, free, 1))), results(batch)))
+    return any(verdicts) and all(verdicts)
 
 
 def _pieces(batch: list[Array], free: list[bool], count: int) -> Iterator[list[Array]]:

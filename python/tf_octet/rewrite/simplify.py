@@ -44,8 +44,11 @@ _PASSES = (
     *(split_layers, fuse, fold_channel_order, unpack_projections),
     *(skip_unread, join_projections, recognize_moves),
 )
-# These change a layer's weights, window or bias to suit its neighbours in one graph.
-_FITTED = (enlarge_last, split_layers, fold_channel_order, unpack_projections, skip_unread)
+# These change a layer's weights, window or epilogue to suit its neighbours in one graph.
+_FITTED = (
+    *(keep_row_axis, enlarge_last, split_layers),
+    *(fold_channel_order, unpack_projections, skip_unread),
+)
 FITTED = [each.__name__ for each in _FITTED]
 
 

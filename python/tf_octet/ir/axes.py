@@ -1,8 +1,16 @@
-"""Moves the axes of a tensor, in the TensorFlow code that passes give to `Editor.trace`."""
+"""Reads an op's axis, and moves axes in the TensorFlow code that passes give to `Editor.trace`."""
 
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
+
+from tf_octet.ir.graph import Array, Tensor
+
+
+def is_last(axis: Array | int | None, tensor: Tensor) -> bool:
+    """Whether `axis` is known, and names the last axis of `tensor` and no other."""
+    return axis is not None and np.ravel(axis).tolist() in ([-1], [(tensor.rank or 0) - 1])
 
 
 def reorder(x: tf.Tensor, labels: Sequence[str], wanted: Sequence[str]) -> tf.Tensor:

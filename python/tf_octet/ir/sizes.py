@@ -17,14 +17,13 @@ import tensorflow as tf
 
 from tf_octet.ir import products
 from tf_octet.ir.graph import Array, Graph, Node, Shape, Tensor
-from tf_octet.ir.stock import BATCH_NORMS, ELEMENTWISE, Stock
+from tf_octet.ir.stock import BATCH_NORMS, ELEMENTWISE, SPLITS, Stock
 
 Dims = tuple[int, ...]
 # The sizes of a node's outputs, with None for those of which nothing is known.
 Found = Sequence[int | None] | None
 
 _SELECTS = ("StridedSlice", "GatherV2", "Unpack")
-_SPLITS = ("Split", "SplitV", "Unpack")
 _ON_STATIC = {"AddV2": np.add, "Sub": np.subtract, "FloorDiv": np.floor_divide}
 _LONGEST_SHAPE = 16
 _LARGEST_STATIC = 2**63
@@ -48,7 +47,7 @@ class Sizes:
             if not node.outputs or any(t.shape is None for t in node.inputs + node.outputs[:1]):
                 continue
             found = self._infer(node)
-            for output in node.outputs if node.kind in _SPLITS else node.outputs[:1]:
+            for output in node.outputs if node.kind in SPLITS else node.outputs[:1]:
                 if found is not None and len(found) == output.rank and output not in assumed:
                     self._dims[output] = self._filled(output, found)
             if isinstance(node, Stock) and node.output.dtype.is_integer:

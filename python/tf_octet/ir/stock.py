@@ -30,6 +30,7 @@ _JUMPS = """
 # Ops that grow without bound near some value, and the input at which they do.
 POLES = {"Atanh": 0, "Log": 0, "Log1p": 0, "RealDiv": 1, "Reciprocal": 0, "Rsqrt": 0, "Tan": 0}
 _PARTIAL = ("Acos", "Acosh", "Asin", "Atanh", "Log", "Log1p", "Pow", "Rsqrt", "Sqrt")
+SPLITS = ("Split", "SplitV", "Unpack")
 WHOLE_AXIS = slice(None, None, 1)
 BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 

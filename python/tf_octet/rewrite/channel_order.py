@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tf_octet.ir.axes import is_last
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Array, Graph, Tensor
 from tf_octet.ir.stock import WHOLE_AXIS, Stock
@@ -44,7 +45,7 @@ def _joined(tensor: Tensor, editor: Editor) -> tuple[Tensor, Array] | None:
     picks = [pick for part in parts if (pick := _picked(part, editor))]
     if len(picks) < len(parts) or len({source for source, _ in picks}) > 1:
         return None
-    on_last = _is_last(node.attr("axis") if packs else node.inputs[-1].value, tensor)
+    on_last = is_last(node.attr("axis") if packs else node.inputs[-1].value, tensor)
     fits = on_last and all(channels.ndim == (not packs) for _, channels in picks)
     return (picks[0][0], np.hstack([channels for _, channels in picks])) if fits else None
 
@@ -61,17 +62,13 @@ def _picked(tensor: Tensor, editor: Editor) -> tuple[Tensor, Array] | None:
     if node.op == "StridedSlice" and (index := node.slices()) and None not in index:
         whole = all(each == WHOLE_AXIS for each in index[:-1])
         return (x, np.asarray(channels[index[-1]])) if whole else None
-    if node.op == "ReverseV2" and _is_last(last, x):
+    if node.op == "ReverseV2" and is_last(last, x):
         return x, channels[::-1]
-    if node.op == "GatherV2" and _is_last(last, x) and not node.attr("batch_dims"):
+    if node.op == "GatherV2" and is_last(last, x) and not node.attr("batch_dims"):
         places = node.inputs[1].value
         return None if places is None or places.ndim > 1 else (x, places)
-    if node.op == "Unpack" and _is_last(node.attr("axis"), x):
+    if node.op == "Unpack" and is_last(node.attr("axis"), x):
         return x, np.asarray(node.outputs.index(tensor))
-    if node.op == "Split" and _is_last(node.inputs[0].value, x):
+    if node.op == "Split" and is_last(node.inputs[0].value, x):
         return x, np.split(channels, len(node.outputs))[node.outputs.index(tensor)]
     return None
-
-
-def _is_last(axis: Array | int | None, tensor: Tensor) -> bool:
-    return axis is not None and np.ravel(axis).tolist() in ([-1], [(tensor.rank or 0) - 1])

@@ -14,12 +14,11 @@ import tensorflow as tf
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Array, Graph, Links, Node, Tensor
 from tf_octet.ir.sizes import Sizes
-from tf_octet.ir.stock import WHOLE_AXIS, Stock
+from tf_octet.ir.stock import SPLITS, WHOLE_AXIS, Stock
 from tf_octet.operators import LINEAR, Attention, MatMul
 from tf_octet.operators.rotary import Rotary
 
 _RESHAPES = ("Reshape", "Squeeze", "ExpandDims")
-_SPLITS = ("Split", "SplitV", "Unpack")
 
 
 class _Part(NamedTuple):
@@ -119,7 +118,7 @@ def _moved(
     if node.op == "Transpose":
         order = (np.asarray(others[0]) % columns.ndim).tolist()
         return [(tuple(map(order.index, rows)), columns.transpose(order))]
-    if node.op in _SPLITS:
+    if node.op in SPLITS:
         unpacks = node.op == "Unpack"
         axis = np.asarray(node.attr("axis") if unpacks else others[-1]).item() % columns.ndim
         if axis in rows:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 
-import numpy as np
 import tensorflow as tf
 
-from tf_octet.ir.axes import regroup
+from tf_octet.ir.axes import is_last, regroup
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Tensor
 from tf_octet.ir.sizes import Sizes
@@ -50,12 +49,12 @@ def _swaps_halves(swapped: Tensor, x: Tensor, editor: Editor, sizes: Sizes) -> b
     split = editor.stock(parts[-1], "Split")
     if not negation or not split or len(parts) != 2 or split.inputs[1] is not x:
         return False
-    on_last = join.attr("axis") in (3, -2) if merge else _is_last(join.inputs[-1])
-    return on_last and _is_last(split.inputs[0]) and split.outputs == [parts[1], negation.inputs[0]]
-
-
-def _is_last(axis: Tensor) -> bool:
-    return axis.value is not None and np.asarray(axis.value).item() in (3, -1)
+    on_last = join.attr("axis") in (3, -2) if merge else is_last(join.inputs[-1].value, x)
+    return (
+        on_last
+        and is_last(split.inputs[0].value, x)
+        and split.outputs == [parts[1], negation.inputs[0]]
+    )
 
 
 def _build(node: Stock, editor: Editor, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

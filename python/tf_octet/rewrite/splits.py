@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from tf_octet.ir.axes import is_last
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Tensor
 from tf_octet.ir.stock import Stock
@@ -29,7 +30,7 @@ def _rule(node: Stock, editor: Editor) -> list[Tensor] | None:
     layer, widths = editor.producer(x), [part.channels or 1 for part in node.outputs]
     if not isinstance(layer, Conv) or not editor.read_once(x) or layer.float_reason:
         return None
-    if axis.value is None or axis.value.item() not in (3, -1):
+    if not is_last(axis.value, x):
         return None
     if layer.groups > 1 or layer.has_residual or layer.activation.slopes:
         return None

@@ -14,19 +14,18 @@ import tensorflow as tf
 from tf_octet.ir.editor import Editor, rewrite
 from tf_octet.ir.graph import Graph, Tensor
 from tf_octet.ir.sizes import Sizes
-from tf_octet.ir.stock import Stock, is_op
+from tf_octet.ir.stock import Stock
 
 
 def lift_window_masks(graph: Graph) -> Graph:
-    if not any(is_op(node, "Softmax") for node in graph.nodes):
-        return graph
-    sizes = Sizes(graph)
+    all_sizes = functools.cache(lambda: Sizes(graph))
 
     def rule(node: Stock, editor: Editor) -> Tensor | None:
         merge = editor.stock(node.inputs[0], "Reshape") if node.op == "Softmax" else None
         total = editor.stock(merge.inputs[0], "Add", "AddV2") if merge else None
         if not total or not all(map(editor.read_once, (total.output, node.inputs[0]))):
             return None
+        sizes = all_sizes()
         for windows, mask in itertools.permutations(total.inputs):
             split = editor.stock(windows, "Reshape")
             if not split or not mask.rank or not sizes.same(windows, total.output):

@@ -258,6 +258,20 @@ def _(path):
     return noise(2, 5, 5, 3)
 
 
+@recipe("fast_activations.zip")
+def _(path):
+    def function(x):
+        ops = octet.Ops.create().int8
+        q = ops.quantize(x, 0.02, zero_point=125).output
+        endings = (
+            Epilogue(0.13, activation=name, out_type=tf.float32)
+            for name in ("swish_fast", "gelu_fast")
+        )
+        return [ops.add(q, ending, input_zero_point=125).output for ending in endings]
+
+    return save_function(function, noise(1, 5, 20), path)
+
+
 @recipe("stock_ops.zip")
 def _(path):
     def function(x):

@@ -90,7 +90,9 @@ class Case {
   // For values of `t` of about `magnitude`, and a residual of `count` elements if any.
   Epilogue MakeEpilogue(int64_t channels, int64_t count, float magnitude) {
     Epilogue e;
-    e.activation = Chance(60) ? Activation::kNone : static_cast<Activation>(Int(1, 9));
+    e.activation = Chance(60)
+                       ? Activation::kNone
+                       : static_cast<Activation>(Int(1, static_cast<int>(Activation::kPrelu)));
     e.alpha = Real(-0.5, 0.5);
     const float range = e.activation == Activation::kNone ? 100 : 6;
     e.scale = Parameter(channels, -range / magnitude, range / magnitude);

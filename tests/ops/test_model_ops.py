@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tf_octet.operators.activation import ACTIVATIONS, FAST_FORMS
 from tf_octet.ops import library
 
 raw = library.load()
@@ -191,6 +192,17 @@ def test_activations_are_within_the_documented_bound(name, function):
     actual = raw.OctetAdd(x=np.zeros(v.shape, np.uint8), **args).numpy() / 2
     error = np.abs(actual - function(tf.constant(v, tf.float64)).numpy())
     assert (error <= 2e-5 * np.maximum(1, np.abs(v))).all()
+
+
+@pytest.mark.parametrize("name", FAST_FORMS)
+def test_fast_forms_are_within_the_error_that_the_converter_counts_on(name):
+    v = np.concatenate([np.linspace(-20, 20, 80001), [-1e30, -500, 500, 1e30, np.nan]]).astype(F)
+    form = FAST_FORMS[name]
+    args = PLAIN_FLOAT | dict(residual=[v], activation=form.name)
+    actual = raw.OctetAdd(x=np.zeros(v.shape, np.uint8), **args).numpy()
+    expected = ACTIVATIONS[name](tf.constant(v, tf.float64)).numpy()
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=form.error)
+    np.testing.assert_allclose(actual[abs(v) < 0.5], expected[abs(v) < 0.5], rtol=4e-3)
 
 
 def test_subnormals_survive_tensorflows_flush_to_zero():

@@ -90,6 +90,8 @@ class EpilogueReader : public Reader {
                                                {"tanh", Activation::kTanh},
                                                {"gelu", Activation::kGelu},
                                                {"gelu_tanh", Activation::kGeluTanh},
+                                               {"swish_fast", Activation::kSwishFast},
+                                               {"gelu_fast", Activation::kGeluFast},
                                                {"prelu", Activation::kPrelu}};
     std::string activation;
     TF_RETURN_IF_ERROR(attrs.GetAttr("activation", &activation));

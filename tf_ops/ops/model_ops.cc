@@ -166,7 +166,8 @@ absl::Status AttentionShape(InferenceContext* c) {
   Attr("residual_zero_point: int = 0")                                                      \
   .Attr("output_zero_point: int = 0")                                                        \
   .Attr("activation: {'none', 'leaky_relu', 'hard_swish', 'hard_sigmoid', 'sigmoid', "       \
-        "'swish', 'tanh', 'gelu', 'gelu_tanh', 'prelu'} = 'none'")                           \
+        "'swish', 'tanh', 'gelu', 'gelu_tanh', 'prelu', 'swish_fast', 'gelu_fast'} "         \
+        "= 'none'")                                                                          \
   .Attr("alpha: float = 0")                                                                  \
   .Attr("output_min: float = -inf")                                                          \
   .Attr("output_max: float = inf")

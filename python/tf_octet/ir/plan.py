@@ -118,9 +118,11 @@ class Plan:
         encodings: One for each tensor in the placement's ties, but for optional ones left float.
         weights: One for each weighted node and embedding in `placement.int8`.
         smoothings: One for each node whose coding is dynamic.
+        fast_activations: The int8 nodes whose activation runs in its fast form.
     """
 
     placement: Placement
     encodings: dict[Tensor, Encoding]
     weights: dict[Node, Weights]
     smoothings: dict[Node, Smoothing]
+    fast_activations: frozenset[Node] = frozenset()

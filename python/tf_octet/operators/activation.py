@@ -21,6 +21,21 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "gelu": tf.nn.gelu,
     "gelu_tanh": functools.partial(tf.nn.gelu, approximate=True),
 }
+# With stock ops, the fast forms would be slower than what they stand for.
+ACTIVATIONS |= {f"{name}_fast": ACTIVATIONS[name] for name in ("swish", "gelu")}
+
+
+class FastForm(NamedTuple):
+    """A cheaper activation of the ops, and how far it can be from the function."""
+
+    name: str
+    error: float
+
+
+FAST_FORMS = {
+    "swish": FastForm("swish_fast", 7e-4),
+    **dict.fromkeys(("gelu", "gelu_tanh"), FastForm("gelu_fast", 3.5e-4)),
+}
 
 
 class Grid(NamedTuple):

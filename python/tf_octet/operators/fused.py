@@ -14,7 +14,7 @@ from tf_octet.ir.graph import Array, Node, Tensor
 from tf_octet.ir.plan import REAL, Encoding, Plan
 from tf_octet.ir.scheme import ACTIVATION_CODES
 from tf_octet.ir.stock import Stock
-from tf_octet.operators.activation import LINEAR, Activation, Grid, prelu
+from tf_octet.operators.activation import FAST_FORMS, LINEAR, Activation, Grid, prelu
 from tf_octet.operators.base import Lowering, Operator, vector
 from tf_octet.operators.cast import clamped
 from tf_octet.ops import Epilogue, Ops
@@ -107,6 +107,10 @@ class Fused(Operator):
         coded = self._writes_codes(lowering.plan)
         output = lowering.encoding(self.output) if coded else REAL
         epilogue = _make_epilogue(self, scale, bias, residual_encoding, output)
+        if self in lowering.plan.fast_activations:
+            epilogue = dataclasses.replace(
+                epilogue, activation=FAST_FORMS[epilogue.activation].name
+            )
 
         def function(*values: tf.Tensor) -> tf.Tensor:
             whole = (

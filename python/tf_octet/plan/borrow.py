@@ -26,7 +26,8 @@ def borrow_plan(graph: Graph, lender: Graph, plan: Plan) -> Plan:
     smoothings = {n: plan.smoothings[twin] for n, twin in twins.items() if twin in plan.smoothings}
     weights = {node: plan.weights[twin] for node, twin in twins.items() if twin in plan.weights}
     codings = {node: plan.placement.int8[twin] for node, twin in twins.items()}
-    return Plan(place(graph, floats, codings), encodings, weights, smoothings)
+    fast = frozenset(node for node, twin in twins.items() if twin in plan.fast_activations)
+    return Plan(place(graph, floats, codings), encodings, weights, smoothings, fast)
 
 
 def _match(

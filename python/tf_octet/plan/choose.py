@@ -21,6 +21,7 @@ from tf_octet.operators.embedding import Embedding
 from tf_octet.plan import learnt, tied
 from tf_octet.plan.compensate import compensate
 from tf_octet.plan.correct_bias import correct_bias
+from tf_octet.plan.fast_activations import fast_activations
 from tf_octet.plan.float_shortcuts import float_shortcuts
 from tf_octet.plan.narrow import narrow_codings, table_loss
 from tf_octet.plan.place import place, without_weights
@@ -198,7 +199,14 @@ class Planner:
                 smoothing = smoothings.get(node, NO_SMOOTHING)
                 scale = encodings[node.inputs[0]].scale if coding.needs_ranges else smoothing.scale
                 weights[node] = self._round(node, coding, scale, smoothing.shift)
-        return tied.share(Plan(placement, encodings, weights, smoothings), self._heads)
+        plan = tied.share(Plan(placement, encodings, weights, smoothings), self._heads)
+        row_errors: dict[Node, float] = {
+            node: self._smooth(node, scheme=placement.int8[node].weights).error
+            for node in self.statistics.row_examples
+            if node in smoothings
+        }
+        plan.fast_activations = fast_activations(self.graph, plan, self.statistics, row_errors)
+        return plan
 
     def _unfit_nodes(self) -> dict[Node, str]:
         peaks = self.statistics.peaks

@@ -116,6 +116,37 @@ OCTET_INLINE F AfterSigmoid(Activation activation, F v, F sigmoid) {
   return v * sigmoid;
 }
 
+// Swish and GELU are both max(v, 0) - a * tail(a) with a = |v|. Their fast forms take a minimax fit
+// of the tail, as a chain of squares, which needs no division and reaches a high degree in few
+// steps. Past the fit's end the product stays as it is there, within the error of 0.
+OCTET_INLINE bool IsFast(Activation activation) {
+  return activation == Activation::kSwishFast || activation == Activation::kGeluFast;
+}
+
+template <class F>
+OCTET_INLINE F Square(F v) {
+  return v * v;
+}
+
+template <class F, class U>
+OCTET_INLINE F Magnitude(F v) {
+  return BitCast<F>(BitCast<U>(v) & 0x7fffffffu);
+}
+
+template <class F, class U>
+OCTET_INLINE F SwishFast(F v) {
+  const F a = AtMost(Magnitude<F, U>(v), F{} + 11.9223394f);
+  const F w = Square(Square(a * -0.0636802465f + 0.89758426f)) + 0.132642046f;
+  return AtLeast(v, F{}) - a * Square(Square(Square(w) - 0.903913438f) - 0.792976081f);
+}
+
+template <class F, class U>
+OCTET_INLINE F GeluFast(F v) {
+  const F a = AtMost(Magnitude<F, U>(v), F{} + 4.38360023f);
+  const F w = Square(a * -0.179620922f + 0.801532567f) - 0.924642146f;
+  return AtLeast(v, F{}) - a * Square(Square(Square(w) - 0.920251429f));
+}
+
 // Any of the others.
 template <class F>
 OCTET_INLINE F ActivatePiecewise(Activation activation, float alpha, F v) {
@@ -127,6 +158,8 @@ OCTET_INLINE F ActivatePiecewise(Activation activation, float alpha, F v) {
 
 template <class F, class U>
 OCTET_INLINE F Activate(Activation activation, float alpha, F v) {
+  if (activation == Activation::kSwishFast) return SwishFast<F, U>(v);
+  if (activation == Activation::kGeluFast) return GeluFast<F, U>(v);
   if (!HasSigmoid(activation)) return ActivatePiecewise(activation, alpha, v);
   return AfterSigmoid(activation, v, Sigmoid<F, U>(BeforeSigmoid(activation, v)));
 }

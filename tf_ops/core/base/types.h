@@ -27,6 +27,8 @@ enum class Activation {
   kTanh,
   kGelu,
   kGeluTanh,
+  kSwishFast,
+  kGeluFast,
   kPrelu,
 };
 

@@ -20,6 +20,9 @@ class Checker {
     Convolve(Square(3, 3, 2, 3), 7, 1, Op<ConvOp>(Type::kFloat, true, Activation::kSwish));
     Convolve(Square(2, 1, 1, 8), 88, 1, Op<ConvOp>(Type::kFloat, true, Activation::kSwish));
     Convolve(Square(3, 1, 1, 8), 88, 1, Op<ConvOp>(Type::kUint8, false, Activation::kHardSwish));
+    for (const Activation fast : {Activation::kSwishFast, Activation::kGeluFast}) {
+      Convolve(Square(2, 1, 1, 8), 88, 1, Op<ConvOp>(Type::kFloat, false, fast));
+    }
     Convolve(Square(4, 3, 1, 80), 80, 80, Op<ConvOp>(Type::kUint8, false));
     Convolve(Square(5, 3, 2, 24), 24, 24, Op<ConvOp>(Type::kUint8, true));
     Convolve(Square(3, 5, 2, 96), 96, 96, Op<ConvOp>(Type::kUint8, false));

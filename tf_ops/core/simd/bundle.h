@@ -23,6 +23,18 @@ OCTET_INLINE Bundle<T> Bundled(Make make) {
   return bundle;
 }
 
+// A bundle to and from memory. GCC would copy the whole struct in pieces of 16 bytes.
+template <class T>
+OCTET_INLINE Bundle<T> Get(const Bundle<T>& from) {
+  return Bundled<T>([&](int i) { return from.part[i]; });
+}
+
+template <class T>
+OCTET_INLINE void Put(const Bundle<T>& bundle, Bundle<T>& to) {
+  OCTET_UNROLL
+  for (int i = 0; i < kBundled; ++i) to.part[i] = bundle.part[i];
+}
+
 template <class T>
 OCTET_INLINE T PartOf(const Bundle<T>& bundle, int i) {
   return bundle.part[i];
@@ -58,6 +70,7 @@ OCTET_INLINE T Pinned(T value) {
 template <class T, class U> OCTET_PARTWISE(operator+, U, a + b)
 template <class T, class U> OCTET_PARTWISE(operator-, U, a - b)
 template <class T, class U> OCTET_PARTWISE(operator*, U, a * b)
+template <class T> OCTET_PARTWISE(operator&, uint32_t, a & b)
 template <class T> OCTET_PARTWISE(operator<<, int, a << b)
 template <class T> OCTET_PARTWISE(AtLeast, Bundle<T>, octet::AtLeast(a, Pinned(b)))
 template <class T> OCTET_PARTWISE(AtMost, Bundle<T>, octet::AtMost(a, Pinned(b)))

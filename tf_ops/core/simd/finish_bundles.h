@@ -18,13 +18,21 @@ __attribute__((noinline)) void Sigmoids(Bundle<typename V::Float>* bundles, int6
   using Float = typename V::Float;
   constexpr float kShift = kRoundingShift + 128;
   for (int64_t n = 0; n < count; ++n) {
-    const Bundle<Float> t = Bundled<Float>([&](int i) { return bundles[n].part[i]; });
+    const Bundle<Float> t = Get(bundles[n]);
     const Bundle<Float> shifted = t + kShift, fraction = Exp2Fraction(t - (shifted - kShift));
     OCTET_UNROLL
     for (int i = 0; i < kBundled; ++i) {
       const auto whole = BitCast<Float>(BitCast<typename V::Uint>(shifted.part[i]) << 23);
       bundles[n].part[i] = 2.0f / V::Fma(fraction.part[i], whole, Splat<Float>(2.0f));
     }
+  }
+}
+
+template <class V, Activation kActivation>
+__attribute__((noinline)) void ActivateEach(Bundle<typename V::Float>* bundles, int64_t count) {
+  using Float = typename V::Float;
+  for (Bundle<Float>* at = bundles; at < bundles + count; ++at) {
+    Put(Activate<Bundle<Float>, Bundle<typename V::Uint>>(kActivation, 0, Get(*at)), *at);
   }
 }
 
@@ -108,7 +116,7 @@ __attribute__((noinline)) void FinishBundles(const Epilogue& epilogue, const Blo
     }
   };
 
-  if (!HasSigmoid(activation)) {
+  if (!HasSigmoid(activation) && !IsFast(activation)) {
     for (int64_t first = 0; first < rows; first += kRows) {
       end(first, ActivatePiecewise(activation, alpha, begin(first)));
     }
@@ -119,14 +127,17 @@ __attribute__((noinline)) void FinishBundles(const Epilogue& epilogue, const Blo
   Bundle<Float> values[kHeld], sigmoids[kHeld];
   for (int64_t first = 0; first < rows; first += kHeld * kRows) {
     const int64_t count = Min(kHeld, DivideUp(rows - first, kRows));
+    if (IsFast(activation)) {
+      for (int64_t n = 0; n < count; ++n) Put(begin(first + n * kRows), values[n]);
+      activation == Activation::kSwishFast ? ActivateEach<V, Activation::kSwishFast>(values, count)
+                                           : ActivateEach<V, Activation::kGeluFast>(values, count);
+      for (int64_t n = 0; n < count; ++n) end(first + n * kRows, Get(values[n]));
+      continue;
+    }
     for (int64_t n = 0; n < count; ++n) {
       const Bundle<Float> v = begin(first + n * kRows);
-      const Bundle<Float> t = SigmoidExponent(BeforeSigmoid(activation, v));
-      OCTET_UNROLL
-      for (int i = 0; i < kBundled; ++i) {
-        values[n].part[i] = v.part[i];
-        sigmoids[n].part[i] = t.part[i];
-      }
+      Put(v, values[n]);
+      Put(SigmoidExponent(BeforeSigmoid(activation, v)), sigmoids[n]);
     }
     Sigmoids<V>(sigmoids, count);
     for (int64_t n = 0; n < count; ++n) {

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from converting import SECOND, noise, sqnr, traced
+from converting import FIRST, SECOND, noise, sqnr, traced
 
 import tf_octet as octet
 from tf_octet.evaluate import trials
@@ -43,6 +43,22 @@ def test_a_nan_in_a_trial_is_a_bad_score_and_no_crash(budget, monkeypatch):
     q = octet.quantize(traced(model), data, **options)
     assert refusals
     assert [row.int8 for row in q.report.layers] == [False, True]
+
+
+@pytest.mark.parametrize("first", [0, 3])
+def test_positions_may_lie_far_beyond_those_of_calibration(first):
+    frequencies = np.geomspace(1, 1e-3, 16, dtype=np.float32)[None]
+
+    def model(x):
+        phases = tf.cast(tf.range(tf.shape(x)[1])[:, None] + first, tf.float32) @ frequencies
+        waves = tf.concat([tf.sin(phases), tf.cos(phases)], -1)
+        return tf.nn.relu(x @ FIRST + waves) @ SECOND
+
+    q = octet.quantize(traced(model, (None, None, 16)), noise(32, 12, 16))
+    [kept] = (row for row in q.report.layers if not row.int8)
+    assert "positions" in kept.reason
+    long = noise(2, 400, 16, seed=1)
+    assert sqnr(model(long), q(long)) > 33
 
 
 def test_an_unfused_normalization_takes_a_flat_sample():

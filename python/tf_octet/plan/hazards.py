@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tf_octet.ir.control import Loop
 from tf_octet.ir.graph import Graph, Node, Tensor
+from tf_octet.ir.stock import LINEAR_OPS
 from tf_octet.operators import LINEAR, Fused, Lookup, Operator, Weighted
 from tf_octet.operators.movement import moved_inputs
 
@@ -14,7 +15,9 @@ _PARTIAL = "its rounding error could make the input of a logarithm or a root neg
 _UNBOUNDED = "it scales by an inverse deviation, whose range has no bound"
 _DEVIATION = "it is part of a normalization, which magnifies its error on a flat sample"
 _CARRIED = "a loop carries its result into the next step, so its errors would add up"
+_POSITIONS = "it works on positions, which a longer input takes out of any calibrated range"
 _SUMS = ("Add", "AddV2", "MaxPool", "Mean", "Subsample", "Sum")
+_KEEP_SIZE = LINEAR_OPS | {"Cast", "ExpandDims", "Reshape", "StridedSlice"}
 
 
 def needing_floats(graph: Graph, able: Sequence[Operator]) -> dict[Node, str]:
@@ -25,6 +28,7 @@ def needing_floats(graph: Graph, able: Sequence[Operator]) -> dict[Node, str]:
         **dict.fromkeys(_after_inverse_roots(graph), _UNBOUNDED),
         **dict.fromkeys(_before_abrupt_ops(graph, able), _ABRUPT),
         **dict.fromkeys(_before_partial_ops(graph), _PARTIAL),
+        **dict.fromkeys(_on_positions(graph), _POSITIONS),
     }
 
 
@@ -79,6 +83,19 @@ def _before_partial_ops(graph: Graph) -> Iterator[Node]:
             elif (linear and node.kind != "Mul") or node.kind in _SUMS or moved_inputs(node):
                 bounded.update(node.inputs)
         bounded.update(node.bounded_inputs())
+
+
+def _on_positions(graph: Graph) -> Iterator[Node]:
+    """The nodes that read only linear functions of a range of free length, such as phases."""
+    positions: set[Tensor] = set()
+    for node in graph.nodes:
+        read = moved_inputs(node) or [t for t in node.inputs if t.value is None]
+        reads = bool(read) and positions.issuperset(read)
+        if reads and node.inputs[0].dtype.is_floating and isinstance(node, Fused | Lookup):
+            yield node
+        linear = node.activation == LINEAR if isinstance(node, Fused) else node.kind in _KEEP_SIZE
+        if node.kind == "Range" or (reads and (linear or moved_inputs(node))):
+            positions.update(node.outputs)
 
 
 def _after_inverse_roots(graph: Graph) -> Iterator[Node]:

@@ -107,6 +107,9 @@ TRAINED = {
     "resnet18": Model(partial(_timm, "resnet18.a1_in1k"), _IMAGENET, trained=True),
     "resnet50": Model(partial(_timm, "resnet50.a1_in1k"), _IMAGENET, trained=True),
     "efficientnet_lite0": Model(_efficientnet_lite0, _UNIT, trained=True),
+    "efficientnet_b0_timm": Model(
+        partial(_timm, "efficientnet_b0.ra_in1k"), _IMAGENET, trained=True
+    ),
 }
 
 # One member of each family in keras.applications.

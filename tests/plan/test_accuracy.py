@@ -67,6 +67,27 @@ def test_bias_correction_makes_up_for_small_inputs_that_round_to_zero():
     assert gain("correct_bias", model, features(0), features(1), **one_step) > 10
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: layers.Conv2D(8, 1),
+        lambda: layers.Conv2D(8, 3, strides=2, groups=2),
+        lambda: layers.DepthwiseConv2D(5, depth_multiplier=2),
+    ],
+    ids=["pointwise", "grouped", "depthwise"],
+)
+def test_bias_correction_makes_up_for_small_pixels_in_some_channels(make):
+    def images(seed):
+        x = np.random.default_rng(seed).uniform(0, 0.015, (64, 6, 6, 32)) * (np.arange(32) % 3 > 0)
+        x[:, 0, 0, 0] = 10
+        return x.astype(np.float32)
+
+    model = chain((6, 6, 32), make())
+    kernel, bias = model.get_weights()
+    model.set_weights([np.sign(kernel + 0.5 * kernel.std()), 0 * bias])  # They round exactly.
+    assert gain("correct_bias", model, images(0), images(1), per_channel=False) > 4
+
+
 def test_compensation_is_not_kept_where_it_only_fits_noise():
     model = chain((256,), layers.Dense(64))
     converted = convert(model, noise(12, 256), FULL)

@@ -17,7 +17,7 @@ from tf_octet.operators import Weighted
 # 32 channels of a 3 x 3 filter. Larger blocks need more samples than a calibration set has.
 _BLOCK_ROWS = 288
 _HELD_OUT_EVERY = 4
-_MOST_EXAMPLES = 256
+_PATCHES_PER_EXAMPLE, _MOST_EXAMPLES = 12, 512
 # The part of the weights' rounding noise which is left after compensated rounding.
 WEIGHT_NOISE = 0.25
 
@@ -30,6 +30,7 @@ class Blocks:
         self.taps = int(np.prod(self.shape[:-2]))
         self.groups = node.group_count
         self.depth = len(node.matrix(node.weights))
+        self.channels = self.groups * self.depth // self.taps
         self.count = -(-self.depth // _BLOCK_ROWS)
         self.rows = -(-self.depth // self.count)
 
@@ -44,8 +45,7 @@ class Blocks:
 
     def of_channels(self, values: Array) -> Array:
         """Takes one value, or one for each input channel, as a single patch."""
-        channels = self.groups * self.depth // self.taps
-        return self.of_patches(np.broadcast_to(values, (1, self.taps, channels)))
+        return self.of_patches(np.broadcast_to(values, (1, self.taps, self.channels)))
 
     def to_weights(self, blocks: Array) -> Array:
         rows = blocks.reshape(self.groups, self.count * self.rows, -1)[:, : self.depth]
@@ -100,14 +100,14 @@ class LayerInputs:
     Attributes:
         fitting: Those of three samples in four.
         held_out: Those of the others, on which a technique has to prove itself.
-        examples: For a dense layer, some whole inputs from each of the two sets.
+        examples: `[row, channel]`: some pixels or tokens of the input, from each of the two sets.
     """
 
     def __init__(self, node: Weighted, patches_per_sample: int, covariance: bool) -> None:
         self.blocks = Blocks(node)
         self.fitting: Moments | None = None
         self.held_out: Moments | None = None
-        self.examples = [np.empty((0, self.blocks.depth), np.float32)] * 2
+        self.examples = [np.empty((0, self.blocks.channels), np.float32)] * 2
         self._node = node
         self._patches_per_sample = patches_per_sample
         self._covariance = covariance
@@ -115,18 +115,23 @@ class LayerInputs:
 
     def add(self, x: Array, output_shape: tuple[int, ...], first: int, samples: int) -> None:
         """Takes the layer's input for the samples from `first` on."""
-        positions = int(np.prod(output_shape[:-1]))
-        count = min(positions, self._patches_per_sample * samples)
-        picked = np.sort(self._random.choice(positions, count, replace=False))
-        sample = first + picked * samples // max(positions, 1)
-        held_out = sample % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1
-        self.fitting = self._joined(self.fitting, x, output_shape, picked[~held_out])
-        self.held_out = self._joined(self.held_out, x, output_shape, picked[held_out])
-        if self._node.weights.ndim == 2:
-            for index, rows in enumerate((picked[~held_out], picked[held_out])):
-                kept = self.examples[index]
-                more = x.reshape(-1, x.shape[-1])[rows[: _MOST_EXAMPLES - len(kept)]]
-                self.examples[index] = np.concatenate([kept, more])
+
+        def pick(shape: tuple[int, ...], per_sample: int) -> tuple[Array, Array]:
+            positions = int(np.prod(shape[:-1]))
+            count = min(positions, per_sample * samples)
+            picked = np.sort(self._random.choice(positions, count, replace=False))
+            sample = first + picked * samples // max(positions, 1)
+            held_out = sample % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1
+            return picked[~held_out], picked[held_out]
+
+        fitting, held_out = pick(output_shape, self._patches_per_sample)
+        self.fitting = self._joined(self.fitting, x, output_shape, fitting)
+        self.held_out = self._joined(self.held_out, x, output_shape, held_out)
+        rows = pick(x.shape, -(-self._patches_per_sample // _PATCHES_PER_EXAMPLE))
+        self.examples = [
+            np.concatenate([kept, x.reshape(-1, x.shape[-1])[more[: _MOST_EXAMPLES - len(kept)]]])
+            for kept, more in zip(self.examples, rows, strict=True)
+        ]
 
     def mean(self) -> Array:
         """The mean input of a matrix product."""

@@ -23,14 +23,22 @@ def correct_bias(
     exact_codes = node.matrix(node.times_inputs(input_scale)) / weights.scale
     lost = inputs.blocks.of_weights(exact_codes.reshape(node.weights.shape) - weights.codes)
     per_code = inputs.blocks.of_channels(1 / input_scale)
-    shifts = [((fold.mean * per_code).swapaxes(-1, -2) @ lost).sum(1).ravel() for fold in folds]
+    shifts = [_sums(fold.mean * per_code, lost) for fold in folds]
     shift = _if_it_helps(shifts, [fold.count for fold in folds])
     if coding.needs_ranges and all(map(len, inputs.examples)):
-        # Pooled features are mostly tiny, so they round down more often than up.
+        # Pooled or gated features are mostly far smaller than a step, so they round one way.
         exact = [examples / input_scale for examples in inputs.examples]
-        shifts = [(codes - np.rint(codes)).mean(0) @ weights.codes for codes in exact]
+        means = (inputs.blocks.of_channels((x - np.rint(x)).mean(0)) for x in exact)
+        codes = inputs.blocks.of_weights(weights.codes)
+        shifts = [_sums(mean, codes) for mean in means]
         shift += _if_it_helps(shifts, list(map(len, exact)))
     return dataclasses.replace(weights, bias=(weights.bias + shift * weights.scale).astype("f4"))
+
+
+def _sums(patch: Array, weights: Array) -> Array:
+    """The layer's outputs for one patch. Both are in blocks."""
+    sums: Array = (patch.swapaxes(-1, -2) @ weights).sum(1).ravel()
+    return sums
 
 
 def _if_it_helps(shifts: list[Array], counts: list[int]) -> Array:

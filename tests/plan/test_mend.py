@@ -130,3 +130,23 @@ def test_noise_that_is_spread_over_a_shallow_net_sends_nothing_back():
         return mend._culprits(in_float, score, blame)
 
     assert (len(culprits(24.0)), len(culprits(19.0))) == (0, 6)
+
+
+@pytest.mark.parametrize(("channels", "expected"), [(1, ["0", "1", "2"]), (8, ["0"])])
+def test_a_bank_of_filters_stays_float_as_a_whole(channels, expected):
+    """On the data, the first layer alone is to blame."""
+    x = Tensor("x", tf.float32, (1, 1, 64, channels))
+    nodes = [Conv(name=str(i), inputs=[x], outputs=[], weights=None, window=None) for i in range(3)]
+
+    def plan(floats, codings):
+        int8 = {node: node.codings[0] for node in nodes if node not in floats}
+        return SimpleNamespace(placement=SimpleNamespace(int8=int8))
+
+    def score(plan):
+        return 10.0 if nodes[0] in plan.placement.int8 else 40.0
+
+    def blame(plan):
+        return dict.fromkeys(plan.placement.int8, 0.33), dict.fromkeys(nodes, 0.01), score(plan)
+
+    chosen, _ = mend.mend(SimpleNamespace(plan=plan), score, blame)
+    assert [node.name for node in nodes if node not in chosen.placement.int8] == expected

@@ -30,8 +30,8 @@ _FEWEST_PEAKS = 4
 # last floor gives one scale to the whole tensor.
 _FLOORS = (1 / 256, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1.0, np.inf)
 # A clipped peak takes its neighbours along, and their errors add up where rounding errors cancel.
-# A higher count lets a few outliers make the steps of a heavy-tailed tensor larger than its values.
-_CLIPPED_POSITIONS = 2
+# With 2, some image classifiers gain up to 3 dB, and others lose as much on unseen data.
+_CLIPPED_POSITIONS = 10
 # The fitted tail counts as much as the measured peaks of this many channels.
 _PRIOR_CHANNELS = 64
 _SMALLEST_SCALE = 1e-30

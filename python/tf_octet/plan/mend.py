@@ -48,7 +48,10 @@ def mend(
         return first, []
     enough = min(sqnr(in_float(culprits)) - _NEGLIGIBLE_DB, GOOD_DB + _MARGIN_DB)
     floats, recoded = frozenset(culprits), _Recoded()
-    for node in reversed(culprits[-2 * _HANDFUL :]):
+    # A band that is quiet in the data may matter later, so a bank of filters stays whole.
+    bank = sum(map(_filters_a_signal, culprits)) > 1
+    apart = [node for node in culprits if not (bank and _filters_a_signal(node))]
+    for node in reversed(apart[-2 * _HANDFUL :]):
         assert isinstance(node, Operator)
         others = (coding for coding in node.codings if coding != first.placement.int8[node])
         for change in (_Recoded(), *({(node, coding)} for coding in others)):

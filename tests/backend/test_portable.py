@@ -16,6 +16,7 @@ from tf_octet.backend import module, portable
 from tf_octet.ir import blocks
 from tf_octet.ir.stock import decode_attr
 from tf_octet.operators import Fused
+from tf_octet.operators.activation import FAST_FORMS
 from tf_octet.ops import Epilogue, library
 from tf_octet.ops.operand import Operand, build
 
@@ -148,6 +149,8 @@ def test_every_model_op_has_a_form_that_follows_it(tmp_path):
                 "OctetGRU",
             ):  # Its form rounds no row.
                 rounding = 0.02 * np.nanmax(expected) if error else 1
+            if op.type == "OctetAdd" and op.get_attr("activation").endswith(b"_fast"):
+                rounding = 1.5 * FAST_FORMS["swish"].error  # Its form is the function itself.
             np.testing.assert_allclose(actual, expected, error, error + rounding, err_msg=str(op))
 
 

@@ -97,6 +97,7 @@ class Planner:
         }
         self._unfit = self._unfit_nodes()
         self._grids = learnt.grids_of(graph)
+        self._rounded = learnt.grids_of(graph, implied=True)
         self._heads = tied.heads_of(graph)
         self._ceilings = {
             node.output: node.activation.high
@@ -268,7 +269,8 @@ class Planner:
                     bias = node.bias + shift.astype(np.float64) @ node.weights
                     weights = dataclasses.replace(weights, bias=bias.astype(np.float32))
                 elif inputs and self.effort.correct_bias:
-                    weights = correct_bias(node, input_scale, weights, inputs, coding)
+                    rounds = coding.needs_ranges and node.inputs[0] not in self._rounded
+                    weights = correct_bias(node, input_scale, weights, inputs, rounds)
             self._weights[key] = weights
         return self._weights[key]
 

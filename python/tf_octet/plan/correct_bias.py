@@ -9,14 +9,16 @@ import numpy as np
 from tf_octet.calibrate.moments import LayerInputs
 from tf_octet.ir.graph import Array
 from tf_octet.ir.plan import Weights
-from tf_octet.ir.scheme import Coding
 from tf_octet.operators import Weighted
 
 
 def correct_bias(
-    node: Weighted, input_scale: Array, weights: Weights, inputs: LayerInputs, coding: Coding
+    node: Weighted, input_scale: Array, weights: Weights, inputs: LayerInputs, rounds: bool
 ) -> Weights:
-    """Applies each correction that helps on the held-out samples."""
+    """Applies each correction that helps on the held-out samples.
+
+    `rounds` says that the input is rounded to `input_scale`, where the float model does not.
+    """
     if inputs.fitting is None or inputs.held_out is None:
         return weights
     folds = (inputs.fitting, inputs.held_out)
@@ -25,7 +27,7 @@ def correct_bias(
     per_code = inputs.blocks.of_channels(1 / input_scale)
     shifts = [_sums(fold.mean * per_code, lost) for fold in folds]
     shift = _if_it_helps(shifts, [fold.count for fold in folds])
-    if coding.needs_ranges and all(map(len, inputs.examples)):
+    if rounds and all(map(len, inputs.examples)):
         # Pooled or gated features are mostly far smaller than a step, so they round one way.
         exact = [examples / input_scale for examples in inputs.examples]
         means = (inputs.blocks.of_channels((x - np.rint(x)).mean(0)) for x in exact)

@@ -69,7 +69,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("photos", type=Path, help="a folder with calibration/ and validation/ inside")
-    add("--models", nargs="+", choices=TRAINED, default=list(TRAINED))
+    add(
+        "--models",
+        nargs="+",
+        choices=TRAINED,
+        default=["resnet18", "resnet50", "efficientnet_lite0"],
+    )
     add("--cache", type=Path, default=Path("build", "peers"), help="default: %(default)s")
     add("--every", type=positive, default=1, metavar="N", help="use every Nth validation photo")
     args = parser.parse_args()

@@ -14,14 +14,10 @@ UNSEEN = noise(64, 16, seed=3)
 TANH_GELU = functools.partial(tf.nn.gelu, approximate=True)
 
 
-def activations(function):
-    graph = function.graph.as_graph_def()
+def activations(q):
+    graph = q.signatures["serving_default"].graph.as_graph_def()
     nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
     return {n.attr["activation"].s.decode() for n in nodes if "activation" in n.attr} - {"none"}
-
-
-def of_call(q):
-    return activations(q.signatures["serving_default"])
 
 
 @pytest.mark.parametrize("by_row", [False, True])
@@ -36,7 +32,7 @@ def test_a_result_that_is_rounded_gets_the_fast_form(function, form, by_row, mon
     monkeypatch.setattr(Planner, "_choose_row_scales", row_scales)
     model = traced(lambda x: function(3 * x @ FIRST) @ SECOND)
     q = octet.quantize(model, X, fast=True)
-    assert of_call(q) == {form}
+    assert activations(q) == {form}
     assert sqnr(model(UNSEEN), q(UNSEEN)) > 30
 
 
@@ -44,7 +40,7 @@ def test_small_values_keep_the_exact_form():
     """Far below zero, the fast form's error is as large as the values."""
     model = traced(lambda x: tf.nn.silu(x @ FIRST / 2 - 9) @ SECOND)
     q = octet.quantize(model, X)
-    assert of_call(q) == {"swish"}
+    assert activations(q) == {"swish"}
     assert sqnr(model(UNSEEN), q(UNSEEN)) > 28
 
 
@@ -54,11 +50,13 @@ def test_a_result_that_is_seen_unrounded_keeps_the_exact_form(reader):
         hidden = tf.nn.silu(3 * x @ FIRST)
         return hidden @ SECOND, reader(hidden)
 
-    assert of_call(octet.quantize(traced(model), X)) == {"swish"}
+    assert activations(octet.quantize(traced(model), X)) == {"swish"}
 
 
 def test_without_data_the_form_is_exact():
-    assert of_call(octet.quantize(traced(lambda x: tf.nn.gelu(3 * x @ FIRST) @ SECOND))) == {"gelu"}
+    assert activations(octet.quantize(traced(lambda x: tf.nn.gelu(3 * x @ FIRST) @ SECOND))) == {
+        "gelu"
+    }
 
 
 def test_another_signature_and_the_portable_form_follow(tmp_path):
@@ -69,7 +67,7 @@ def test_another_signature_and_the_portable_form_follow(tmp_path):
     module.serve = traced(body)
     module.halves = traced(lambda a, b: body(tf.concat([a, b], 1)), (None, 8), (None, 8))
     q = octet.quantize(module, X)
-    assert of_call(q) == {"swish_fast"}
+    assert activations(q) == {"swish_fast"}
     np.testing.assert_array_equal(q.halves(UNSEEN[:, :8], UNSEEN[:, 8:]), q(UNSEEN))
     q.save(tmp_path, portable=True)
     assert sqnr(body(UNSEEN), tf.saved_model.load(tmp_path)(UNSEEN)) > 30

@@ -17,7 +17,8 @@ _DEVIATION = "it is part of a normalization, which magnifies its error on a flat
 _CARRIED = "a loop carries its result into the next step, so its errors would add up"
 _POSITIONS = "it works on positions, which a longer input takes out of any calibrated range"
 _SUMS = ("Add", "AddV2", "MaxPool", "Mean", "Subsample", "Sum")
-_KEEP_SIZE = LINEAR_OPS | {"Cast", "ExpandDims", "Reshape", "StridedSlice"}
+# What passes positions on. `moved_inputs` knows only the moves of floats.
+_PASSING = LINEAR_OPS | {"Cast", "ExpandDims", "Reshape", "StridedSlice"}
 
 
 def needing_floats(graph: Graph, able: Sequence[Operator]) -> dict[Node, str]:
@@ -89,12 +90,13 @@ def _on_positions(graph: Graph) -> Iterator[Node]:
     """The nodes that read only linear functions of a range of free length, such as phases."""
     positions: set[Tensor] = set()
     for node in graph.nodes:
-        read = moved_inputs(node) or [t for t in node.inputs if t.value is None]
+        moved = moved_inputs(node)
+        read = moved or [t for t in node.inputs if t.value is None]
         reads = bool(read) and positions.issuperset(read)
-        if reads and node.inputs[0].dtype.is_floating and isinstance(node, Fused | Lookup):
+        if reads and isinstance(node, Fused | Lookup):
             yield node
-        linear = node.activation == LINEAR if isinstance(node, Fused) else node.kind in _KEEP_SIZE
-        if node.kind == "Range" or (reads and (linear or moved_inputs(node))):
+        linear = node.activation == LINEAR if isinstance(node, Fused) else node.kind in _PASSING
+        if node.kind == "Range" or (reads and (linear or moved)):
             positions.update(node.outputs)
 
 

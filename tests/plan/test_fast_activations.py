@@ -71,3 +71,13 @@ def test_another_signature_and_the_portable_form_follow(tmp_path):
     np.testing.assert_array_equal(q.halves(UNSEEN[:, :8], UNSEEN[:, 8:]), q(UNSEEN))
     q.save(tmp_path, portable=True)
     assert sqnr(body(UNSEEN), tf.saved_model.load(tmp_path)(UNSEEN)) > 30
+
+
+def test_a_rounding_that_the_model_was_trained_with_keeps_the_exact_form():
+    """The model rounds too, so any error moves codes that would else be right."""
+
+    def model(x):
+        hidden = tf.quantization.fake_quant_with_min_max_args(tf.nn.silu(3 * x @ FIRST), -1, 30)
+        return hidden @ SECOND
+
+    assert activations(octet.quantize(traced(model), X)) == {"swish"}

@@ -38,5 +38,6 @@ def fast_activations(
         node
         for node in plan.placement.int8
         if isinstance(node, Fused) and (form := FAST_FORMS.get(node.activation.name))
+        if node.grid is None  # Else the model rounds alike, and nothing hides the error.
         if form.error**2 * price(node.output).sum() < _ALLOWANCE * rounding_error(node.output)
     )

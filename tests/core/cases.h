@@ -161,8 +161,8 @@ struct ConvCase : Case {
       shape.outputs = shape.groups * OneOf({1, 1, 1, 1, 2, 3});
     } else if (kind == 1) {
       shape.groups = OneOf({2, 3, 4, 8});
-      shape.inputs = Chance(30) ? OneOf({16, 16, 24, 32, 64}) : Int(1, 9);
-      shape.outputs = shape.groups * Int(1, 18);
+      shape.inputs = Chance(30) ? OneOf({16, 16, 19, 24, 32, 64}) : Int(1, 9);
+      shape.outputs = shape.groups * (shape.groups < 4 && Chance(20) ? Int(60, 140) : Int(1, 18));
     } else {
       shape.inputs = kind == 2 ? Int(1, 6) : kind == 5 && Chance(20) ? Int(500, 1100) : Channels();
       shape.outputs = kind == 2 ? Int(1, 40) : Channels();

@@ -15,6 +15,26 @@ namespace {
 constexpr int64_t kPixels = 112, kMostPixels = 448, kTilePixels = 224, kWorthwhileMacs = 1 << 21;
 constexpr double kMostCopyBytes = 512 << 10;
 
+constexpr int64_t kPiece = 16;  // bytes, in which a group's channels are copied
+
+// How many matrices a Product makes of a filter, and the size of one.
+struct Matrices {
+  explicit Matrices(const FilterShape& shape)
+      : count(shape.groups / Product::GroupsToMerge(shape)),
+        inputs(shape.inputs * shape.groups / count),
+        outputs(shape.outputs / count),
+        depth(shape.height * shape.width * inputs) {}
+
+  int64_t count, inputs, outputs, depth;
+};
+
+// The op's window over the channels of one matrix.
+Window MatrixInput(const ConvOp& op) {
+  Window w = op.window;
+  w.channels = Matrices(op.shape).inputs;
+  return w;
+}
+
 // The inputs from the first that `outputs` outputs read to the last.
 int64_t Span(const Axis& a, int64_t outputs) {
   return (outputs - 1) * a.stride + (a.kernel - 1) * a.dilation + 1;
@@ -45,33 +65,37 @@ Box BoxOf(const Window& w, int64_t pixels) {
 
 int64_t BestPixels(const ConvOp& op) {
   if (op.filter->family().gemm.tile_steps) return kTilePixels;
-  const int64_t macs = Depth(op.shape) * std::min(op.shape.outputs, kChunk);
+  const Matrices matrices(op.shape);
+  const int64_t macs = matrices.depth * std::min(matrices.outputs, kChunk);
   return CodeEpilogue::Suits(op) ? std::clamp(kWorthwhileMacs / macs, kPixels, kMostPixels)
                                  : kPixels;
 }
 
 Box CutBox(const ConvOp& op, const Product& product, int threads) {
-  const int64_t pixels = OutputPixels(op.window), chunks = DivideUp(op.shape.outputs, kChunk);
-  int64_t wanted = WantedTiles(threads, 1.0 * pixels * product.panels().size());
+  const int64_t pixels = OutputPixels(op.window), groups = product.groups();
+  const int64_t chunks = groups * DivideUp(product.panels().channels(), kChunk);
+  int64_t wanted = WantedTiles(threads, 1.0 * pixels * groups * product.panels().size());
   if (product.gemm().tile_steps && Depth(op.shape) > pixels) wanted /= 4;  // as in direct.cc
   const int64_t boxes = std::max<int64_t>(wanted / 2 / chunks, 1);
   return BoxOf(op.window, std::min(BestPixels(op), DivideUp(pixels, boxes)));
 }
 
 // Whether no kernel row reaches past the image, once it is rounded up to whole steps. Tiles need
-// the copy's layout.
-bool ReadsInPlace(const Window& w, const Gemm& gemm) {
+// the copy's layout, and a group needs its own channels side by side.
+bool ReadsInPlace(const ConvOp& op) {
+  const Window& w = op.window;
+  const Gemm& gemm = op.filter->family().gemm;
   const auto inside = [](const Axis& a) { return !a.padding && Span(a, a.output) <= a.input; };
-  return !gemm.tile_steps && inside(w.y) && inside(w.x) && w.x.kernel * w.channels % gemm.step == 0;
+  return !gemm.tile_steps && Matrices(op.shape).count == 1 && inside(w.y) && inside(w.x) &&
+         w.x.kernel * w.channels % gemm.step == 0;
 }
 
 // Where the inputs under a box lie. For a product on tiles, all patches start a multiple of
 // `patch_bytes` apart and few such places are no output's. So the rows are dealt out to as many
 // planes as the stride is high, and neighbouring rows share their padding.
 struct Layout {
-  Layout(const Window& w, const Gemm& gemm, const Box& box)
+  Layout(const Window& w, const Gemm& gemm, const Box& box, bool in_place)
       : planes(gemm.tile_steps ? w.y.stride : 1), patch_bytes(w.x.stride * w.channels) {
-    const bool in_place = ReadsInPlace(w, gemm);
     int64_t width = in_place ? w.x.input : Span(w.x, box.columns);
     if (gemm.tile_steps) {
       const int64_t shared = std::min(w.x.padding, width - w.x.padding - w.x.input);
@@ -90,26 +114,28 @@ struct Layout {
   int64_t planes, patch_bytes, row_bytes, image_bytes, plane_bytes;
 };
 
-// A tile is a box, for a chunk of channels. The scratch holds the sums, and then the copy.
+// A tile is a box, for a chunk of one group's channels. The scratch holds the sums, and then the
+// copy.
 class IndirectLayer : public Layer {
  public:
   IndirectLayer(const ConvOp& op, std::shared_ptr<const Product> product, int threads)
       : product_(std::move(product)),
         epilogue_(op.filter->family(), op, Type::kInt32, op.shape.outputs),
-        w_(op.window),
+        w_(MatrixInput(op)),
         zero_point_(op.zero_point),
-        in_place_(ReadsInPlace(w_, product_->gemm())),
-        outputs_(op.shape.outputs),
+        in_place_(ReadsInPlace(op)),
+        groups_(product_->groups()),
+        outputs_(product_->panels().channels()),
         chunks_(DivideUp(outputs_, kChunk)),
-        starts_(outputs_ + kChunk),
+        starts_(op.shape.outputs + kChunk),
         box_(CutBox(op, *product_, threads)),
-        layout_(w_, product_->gemm(), box_) {
+        layout_(w_, product_->gemm(), box_, in_place_) {
     if (CodeEpilogue::Suits(op)) codes_.emplace(op);
-    for (int64_t c = 0; c < outputs_; ++c)
+    for (int64_t c = 0; c < op.shape.outputs; ++c)
       starts_[c] = -op.zero_point * op.filter->weights().sums[c];
     across_ = DivideUp(w_.x.output, box_.columns);
     down_ = DivideUp(w_.y.output, box_.rows);
-    tiles_ = DivideUp(w_.batch, box_.images) * down_ * across_ * chunks_;
+    tiles_ = DivideUp(w_.batch, box_.images) * down_ * across_ * groups_ * chunks_;
 
     const int64_t unit = product_->gemm().tile_steps ? layout_.patch_bytes : 1;
     corners_.reserve(box_.pixels());
@@ -127,16 +153,18 @@ class IndirectLayer : public Layer {
   }
 
   bool Compute(int64_t tile, const Operands& operands, Scratch& scratch) const override {
-    const int64_t index = tile / chunks_, channel = tile % chunks_ * kChunk;
+    const int64_t input = tile / chunks_, index = input / groups_, group = input % groups_;
+    const int64_t first = tile % chunks_ * kChunk, channel = group * outputs_ + first;
     const int64_t image = index / across_ / down_ * box_.images;
     const int64_t y = index / across_ % down_ * box_.rows, x = index % across_ * box_.columns;
     const Box box{std::min(box_.images, w_.batch - image), std::min(box_.rows, w_.y.output - y),
                   std::min(box_.columns, w_.x.output - x)};
-    const uint8_t* a = operands.get<uint8_t>(kX) + image * ImageBytes(w_);
+    const uint8_t* a =
+        operands.get<uint8_t>(kX) + image * ImageBytes(w_) * groups_ + group * w_.channels;
     if (in_place_) {
       a += Corner(0, y, x);
     } else {
-      if (std::exchange(scratch.holds, index) != index) Copy(a, y, x, box, scratch.data + copy_at_);
+      if (std::exchange(scratch.holds, input) != input) Copy(a, y, x, box, scratch.data + copy_at_);
       a = scratch.data + copy_at_;
     }
 
@@ -146,9 +174,9 @@ class IndirectLayer : public Layer {
                        .stride = layout_.patch_bytes,
                        .rows = box.pixels(),
                        .extra = nullptr,
-                       .group = 0,
-                       .first = channel,
-                       .channels = std::min(kChunk, outputs_ - channel),
+                       .group = group,
+                       .first = first,
+                       .channels = std::min(kChunk, outputs_ - first),
                        .start = &starts_[channel],
                        .sums = reinterpret_cast<int32_t*>(scratch.data),
                        .patches = &patches,
@@ -169,7 +197,7 @@ class IndirectLayer : public Layer {
   }
 
   Ahead FirstWeights(int64_t tile) const override {
-    return product_->Panel(0, tile % chunks_ * kChunk);
+    return product_->Panel(tile / chunks_ % groups_, tile % chunks_ * kChunk);
   }
 
  private:
@@ -190,11 +218,22 @@ class IndirectLayer : public Layer {
           std::memset(to, zero_point_, width * c);
           continue;
         }
-        const int64_t from = ((image * w_.y.input + row) * w_.x.input + left + before) * c;
+        const int64_t from =
+            ((image * w_.y.input + row) * w_.x.input + left + before) * c * groups_;
         std::memset(to, zero_point_, before * c);
-        std::memcpy(to + before * c, images + from, inner * c);
+        CopyCells(images + from, inner, to + before * c);
         std::memset(to + (before + inner) * c, zero_point_, (width - before - inner) * c);
       }
+    }
+  }
+
+  void CopyCells(const uint8_t* from, int64_t count, uint8_t* to) const {
+    const int64_t c = w_.channels, stride = c * groups_;
+    if (groups_ == 1) return void(std::memcpy(to, from, count * c));
+    for (int64_t next = 0; next < c; next += kPiece) {
+      const int64_t at = std::min(next, c - kPiece);
+      for (int64_t i = 0; i < count; ++i)
+        std::memcpy(to + at + i * c, from + at + i * stride, kPiece);
     }
   }
 
@@ -204,9 +243,9 @@ class IndirectLayer : public Layer {
   const Window w_;
   const uint8_t zero_point_;
   const bool in_place_;
-  const int64_t outputs_, chunks_;
-  std::vector<int32_t> starts_;  // of each channel's sum: what the zero point adds
-  const Box box_;                // The last along an axis may be smaller.
+  const int64_t groups_, outputs_, chunks_;  // The last two are of one group.
+  std::vector<int32_t> starts_;              // of each channel's sum: what the zero point adds
+  const Box box_;                            // The last along an axis may be smaller.
   const Layout layout_;
   int64_t across_, down_, copy_at_;
   std::vector<int64_t> corners_, runs_;
@@ -214,25 +253,26 @@ class IndirectLayer : public Layer {
 
 bool Handles(const ConvMethod&, const ConvOp& op) {
   const Gemm& gemm = op.filter->family().gemm;
-  const Window& w = op.window;
+  const Window w = MatrixInput(op);
+  if (w.channels < op.window.channels && w.channels < kPiece) return false;
   constexpr int64_t kMostTileStride = 8;  // A layout grows with the strides.
   if (gemm.tile_steps && std::max(w.y.stride, w.x.stride) > kMostTileStride) return false;
-  return gemm.is_full && !op.dynamic && op.shape.groups == 1 && !IsPointwise(w) &&
-         w.x.dilation == 1 && ImageBytes(w) &&
-         (ReadsInPlace(w, gemm) || BoxOf(w, BestPixels(op)).CopyBytes(w) <= kMostCopyBytes);
+  return gemm.is_full && !op.dynamic && !IsPointwise(w) && w.x.dilation == 1 && ImageBytes(w) &&
+         (ReadsInPlace(op) || BoxOf(w, BestPixels(op)).CopyBytes(w) <= kMostCopyBytes);
 }
 
 Cost CostOf(const ConvMethod&, const ConvOp& op) {
   constexpr double kPerRun = 0.7, kPerByte = 0.04;  // cycles
   const Family& family = op.filter->family();
-  const Window& w = op.window;
+  const Window w = MatrixInput(op);
+  const Matrices matrices(op.shape);
   const Box box = BoxOf(w, BestPixels(op));
   const double depth = w.y.kernel * CostlyRun(family.gemm, w.x.kernel * w.channels);
-  const double macs = depth * RoundUp(op.shape.outputs, family.lanes);
-  const double copied = ReadsInPlace(w, family.gemm) ? 0 : box.CopyBytes(w) / box.pixels();
-  return DirectCost(
-      op, macs / family.gemm.macs_per_cycle + kPerByte * copied +
-              kPerRun * !family.gemm.tile_steps * w.y.kernel * DivideUp(op.shape.outputs, kChunk));
+  const double macs = depth * RoundUp(matrices.outputs, family.lanes);
+  const double copied = ReadsInPlace(op) ? 0 : box.CopyBytes(w) / box.pixels();
+  const double runs = !family.gemm.tile_steps * w.y.kernel * DivideUp(matrices.outputs, kChunk);
+  return DirectCost(op, matrices.count * (macs / family.gemm.macs_per_cycle + kPerByte * copied +
+                                          kPerRun * runs));
 }
 
 std::unique_ptr<Layer> PrepareLayer(const ConvMethod& method, const ConvOp& op, int threads) {

@@ -174,11 +174,12 @@ void CheckMobileLayers(uint32_t seed) {
 void CheckBoxes(uint32_t seed) {
   Case shapes(seed);
   const int64_t height = shapes.OneOf({1, 4, 30}), width = height == 1 ? 900 : height;
+  const int64_t groups = seed % 4 ? 1 : shapes.Int(2, 3);
   const Window window{height == 4 ? shapes.Int(1, 70) : shapes.Int(1, 2),
                       shapes.MakeAxis(shapes.Int(1, 3), shapes.Int(1, 2), shapes.Int(1, 2), height),
                       shapes.MakeAxis(shapes.Int(1, 7), shapes.Int(1, 2), 1, width),
-                      shapes.OneOf({1, 3, 4, 8})};
-  ConvCase c(seed, window, shapes.OneOf({5, 16, 32, 70}));
+                      groups > 1 ? groups * shapes.OneOf({16, 19}) : shapes.OneOf({1, 3, 4, 8})};
+  ConvCase c(seed, window, groups * shapes.OneOf({5, 16, 32, 70}), groups);
   if (c.Chance(70)) {
     c.epilogue.type = Type::kUint8;
     c.epilogue.activation = Activation::kNone;

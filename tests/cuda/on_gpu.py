@@ -15,7 +15,7 @@ def command_for(step, program, library, results):
     if step == "equality":
         return [program, "500", "large"]
     if step == "benchmark":
-        return [sys.executable, "-u", ROOT / "benchmarks/gpu/layers.py", library, results]
+        return [sys.executable, "-u", "-m", "benchmarks.gpu", library, results]
     cases = "12" if step == "racecheck" else "40"
     return ["compute-sanitizer", f"--tool={step}", "--error-exitcode=1", program, cases]
 
@@ -25,7 +25,7 @@ def run(command, log, limit):
     with log.open("w") as file:
         try:
             result = subprocess.run(
-                command, stdout=file, stderr=subprocess.STDOUT, timeout=limit, check=False
+                command, stdout=file, stderr=subprocess.STDOUT, timeout=limit, cwd=ROOT, check=False
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             return f"FAILED: {error}"
@@ -38,6 +38,7 @@ def main():
     parser.add_argument("--limit", type=float, default=180, help="seconds for each step")
     parser.add_argument("--out", type=Path, default=ROOT / "build/gpu", help="for logs and times")
     args = parser.parse_args()
+    args.out = args.out.resolve()  # The steps run in ROOT.
     folder = ROOT / "build/gpu"
     for each in (folder, args.out):
         each.mkdir(parents=True, exist_ok=True)
@@ -50,6 +51,8 @@ def main():
         verdicts.append(f"{step} ({time.monotonic() - start:.0f} s): {verdict}")
         lines = log.read_text(errors="replace").splitlines()
         quiet = step.endswith("check") and verdict == "passed"
+        if step == "benchmark" and verdict == "passed":
+            lines = [line for line in lines if "times as fast" in line]
         print(f"== {step}", *lines[-1 if quiet else -70 :], sep="\n", flush=True)
     print("==", *verdicts, sep="\n")
     return any("FAILED" in verdict for verdict in verdicts)

@@ -254,7 +254,8 @@ class IndirectLayer : public Layer {
 bool Handles(const ConvMethod&, const ConvOp& op) {
   const Gemm& gemm = op.filter->family().gemm;
   const Window w = MatrixInput(op);
-  if (w.channels < op.window.channels && w.channels < kPiece) return false;
+  // A depthwise filter has methods of its own, which the estimate for tiles would undercut.
+  if (op.shape.groups > 1 && (op.shape.inputs == 1 || w.channels < kPiece)) return false;
   constexpr int64_t kMostTileStride = 8;  // A layout grows with the strides.
   if (gemm.tile_steps && std::max(w.y.stride, w.x.stride) > kMostTileStride) return false;
   return gemm.is_full && !op.dynamic && !IsPointwise(w) && w.x.dilation == 1 && ImageBytes(w) &&

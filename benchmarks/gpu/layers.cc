@@ -1,4 +1,5 @@
 // What timing.py calls through ctypes: the layers of the benchmark's models.
+#include "tf_ops/core/base/memory.h"
 #include "tf_ops/core/base/window.h"
 #include "tf_ops/cuda/api.h"
 
@@ -20,7 +21,7 @@ struct Call {
   Queue queue() {
     const auto allocate = [](void* self, int64_t bytes) -> void* {
       Call& call = *static_cast<Call*>(self);
-      call.scratch_bytes -= (bytes + 255) / 256 * 256;
+      call.scratch_bytes -= RoundUp(bytes, 256);
       return call.scratch_bytes >= 0 ? call.scratch + call.scratch_bytes : nullptr;
     };
     return {stream, allocate, this};

@@ -293,14 +293,13 @@ bool HandlesAll(const ConvMethod&, const ConvOp&) { return true; }
 
 Cost PlainCost(const ConvMethod&, const ConvOp& op) {
   const Family& family = op.filter->family();
-  const int64_t merged = Product::GroupsToMerge(op.shape), groups = op.shape.groups / merged;
-  const double macs = 1.0 * groups * CostlyRun(family.gemm, merged * Depth(op.shape)) *
-                      RoundUp(op.shape.outputs / groups, family.lanes);
+  const Matrices matrices(op.shape);
+  const double macs = 1.0 * matrices.count * CostlyRun(family.gemm, matrices.depth) *
+                      RoundUp(matrices.outputs, family.lanes);
   // Gathering is counted where there is a way to do without it.
   constexpr double kPerRun = 3, kPerByte = 0.04;
   const bool gathers = family.gemm.is_full && !IsPointwise(op.window);
-  const double gathering =
-      groups * (kPerRun * op.shape.height + kPerByte * merged * Depth(op.shape));
+  const double gathering = matrices.count * (kPerRun * op.shape.height + kPerByte * matrices.depth);
   return DirectCost(op, macs / family.gemm.macs_per_cycle + gathers * gathering);
 }
 

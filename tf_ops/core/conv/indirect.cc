@@ -17,17 +17,6 @@ constexpr double kMostCopyBytes = 512 << 10;
 
 constexpr int64_t kPiece = 16;  // bytes, in which a group's channels are copied
 
-// How many matrices a Product makes of a filter, and the size of one.
-struct Matrices {
-  explicit Matrices(const FilterShape& shape)
-      : count(shape.groups / Product::GroupsToMerge(shape)),
-        inputs(shape.inputs * shape.groups / count),
-        outputs(shape.outputs / count),
-        depth(shape.height * shape.width * inputs) {}
-
-  int64_t count, inputs, outputs, depth;
-};
-
 // The op's window over the channels of one matrix.
 Window MatrixInput(const ConvOp& op) {
   Window w = op.window;

@@ -16,26 +16,25 @@ CodeBlock Columns(CodeBlock block, int64_t first, int64_t count) {
 
 }  // namespace
 
-int64_t Product::GroupsToMerge(const FilterShape& shape) {
+Matrices::Matrices(const FilterShape& shape) {
   constexpr int64_t kUsefulWidth = 16;
-  int64_t merged = std::max<int64_t>(kUsefulWidth / (shape.outputs / shape.groups), 1);
+  merged = std::max<int64_t>(kUsefulWidth / (shape.outputs / shape.groups), 1);
   while (shape.groups % merged) --merged;
-  return merged;
+  count = shape.groups / merged;
+  inputs = shape.inputs * merged;
+  outputs = shape.outputs / count;
+  depth = shape.height * shape.width * inputs;
 }
 
 Product::Product(const Gemm& gemm, int lanes, const Weights& weights, int64_t runs)
     : gemm_(gemm),
-      merged_(GroupsToMerge(weights.shape)),
-      groups_(weights.shape.groups / merged_),
-      inputs_(weights.shape.inputs * merged_),
+      matrices_(weights.shape),
       runs_(runs),
-      panels_(gemm, lanes,
-              runs * PaddedRun(gemm, weights.shape.height * weights.shape.width / runs * inputs_),
-              weights.shape.outputs / groups_),
+      panels_(gemm, lanes, runs * PaddedRun(gemm, matrices_.depth / runs), matrices_.outputs),
       run_steps_(panels_.steps() / runs),
-      packed_(groups_ * panels_.size()) {
+      packed_(groups() * panels_.size()) {
   if (weights.shape.bits != 8) return;
-  for (int64_t group = 0; group < groups_; ++group) {
+  for (int64_t group = 0; group < groups(); ++group) {
     for (int64_t first = 0; first < panels_.channels(); first += panels_.width()) {
       Pack(weights, group, first);
     }
@@ -44,16 +43,16 @@ Product::Product(const Gemm& gemm, int lanes, const Weights& weights, int64_t ru
 
 void Product::Pack(const Weights& weights, int64_t group, int64_t first) {
   const FilterShape& shape = weights.shape;
-  const int64_t outputs = panels_.channels(), narrow = outputs / merged_;
+  const int64_t outputs = panels_.channels(), narrow = outputs / matrices_.merged;
   auto* const to = reinterpret_cast<int8_t*>(panel(group, first));
-  std::vector<int8_t> sparse(merged_ > 1 ? outputs : 0);
+  std::vector<int8_t> sparse(matrices_.merged > 1 ? outputs : 0);
   for (int64_t tap = 0, k = 0; tap < shape.height * shape.width; ++tap) {
     if (tap % (shape.height * shape.width / runs_) == 0) k = RoundUp(k, run_steps_ * gemm_.step);
-    for (int64_t member = 0; member < merged_; ++member) {
+    for (int64_t member = 0; member < matrices_.merged; ++member) {
       std::fill(sparse.begin(), sparse.end(), 0);
       for (int64_t input = 0; input < shape.inputs; ++input, ++k) {
         const int8_t* row = weights.Row(tap, input) + group * outputs;
-        if (merged_ > 1) {
+        if (matrices_.merged > 1) {
           std::copy_n(row + member * narrow, narrow, &sparse[member * narrow]);
           row = sparse.data();
         }

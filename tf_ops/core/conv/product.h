@@ -9,8 +9,15 @@
 namespace octet {
 
 // There is one matrix for each group. Groups too narrow to fill a vector are multiplied several at
-// a time, with zeros between them. A subclass may give the rows another form before they meet the
-// weights.
+// a time, with zeros between them.
+struct Matrices {
+  explicit Matrices(const FilterShape& shape);
+
+  int64_t count;
+  int64_t merged, inputs, outputs, depth;  // of one: its groups, its channels and its rows
+};
+
+// A subclass may give the rows another form before they meet the weights.
 class Product {
  public:
   // Rows of inputs in a tile's scratch memory.
@@ -38,12 +45,10 @@ class Product {
   Product(const Gemm& gemm, int lanes, const Weights& weights, int64_t runs = 1);
   virtual ~Product() = default;
 
-  static int64_t GroupsToMerge(const FilterShape& shape);
-
   const Gemm& gemm() const { return gemm_; }
   const Panels& panels() const { return panels_; }
-  int64_t groups() const { return groups_; }
-  int64_t inputs() const { return inputs_; }  // channels, of a matrix
+  int64_t groups() const { return matrices_.count; }
+  int64_t inputs() const { return matrices_.inputs; }  // channels, of a matrix
 
   // The panel with this first channel.
   Ahead Panel(int64_t group, int64_t first) const {
@@ -72,7 +77,8 @@ class Product {
   void Pack(const Weights& weights, int64_t group, int64_t first);
 
   const Gemm& gemm_;
-  const int64_t merged_, groups_, inputs_, runs_;
+  const Matrices matrices_;
+  const int64_t runs_;
   const Panels panels_;
   const int64_t run_steps_;
   const HugeBuffer packed_;

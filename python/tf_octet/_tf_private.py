@@ -10,11 +10,11 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
-from tensorflow.python.eager import context, execute, record
+from tensorflow.python.eager import context, core, execute, record
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
-from tensorflow.python.pywrap_tfe import TFE_FromDlpackCapsule
+from tensorflow.python.pywrap_tfe import TFE_FromDlpackCapsule, TFE_Py_Execute
 from tensorflow.python.trackable.resource import CapturableResource
 
 
@@ -72,7 +72,7 @@ class FlatFunction:
     def __init__(self, function: Any) -> None:
         self.function = function
         context.ensure_initialized()
-        self._name = function.name
+        self._name = function.name.decode()
         self._results = len(function.outputs)
         self._single = isinstance(function.structured_outputs, tf.Tensor | tf.TensorSpec)
         # A capture that is a callable depends on the caller's context, and a handle needs metadata.
@@ -80,6 +80,8 @@ class FlatFunction:
         tensors = all(isinstance(c, EagerTensor) for c in function._captured_inputs)
         self._plain = self._results > 0 and not handles and tensors
         self._captures = function.captured_inputs if self._plain else []
+        # Without a device, making a tensor runs no op to place it.
+        self._only_cpus = all(d.device_type == "CPU" for d in tf.config.list_logical_devices())
 
     def is_plain(self) -> bool:
         """Whether a call made now would be eager, with nothing recording it."""
@@ -87,25 +89,32 @@ class FlatFunction:
 
     def __call__(self, inputs: list[tf.Tensor]) -> Any:
         if self.is_plain():
-            return self._pack(self._execute(inputs))
+            return self._execute(context.context(), inputs)
         return self.function._call_flat(inputs, list(map(_local, self.function.captured_inputs)))
 
     def on_arrays(self, arrays: Sequence[Any], lend: bool) -> Any:
         """A plain call on NumPy arrays. With `lend`, the first is read where it lies."""
         runtime = context.context()
-        # A tensor shares the memory of an array that happens to be aligned.
-        copies = [EagerTensor(array.copy(), runtime.device_name) for array in arrays[lend:]]
-        if not lend:
-            return self._pack(self._execute(copies))
-        first = TFE_FromDlpackCapsule(arrays[0].__dlpack__(), runtime._handle)
-        outputs = self._execute([first, *copies])
-        outputs[0]._rank()  # In asynchronous mode, this waits until the array has been read.
-        return self._pack(outputs)
+        inputs = [TFE_FromDlpackCapsule(arrays[0].__dlpack__(), runtime._handle)] if lend else []
+        for array in arrays[lend:]:
+            device = runtime.device_name or (None if self._only_cpus else "")
+            # A tensor shares the memory of an array that happens to be aligned.
+            inputs.append(EagerTensor(array.copy(), device))
+        return self._execute(runtime, inputs, wait=lend)
 
-    def _execute(self, inputs: list[tf.Tensor]) -> Any:
-        return context.context().call_function(self._name, inputs + self._captures, self._results)
-
-    def _pack(self, outputs: Any) -> Any:
+    def _execute(self, runtime: Any, inputs: list[tf.Tensor], *, wait: bool = False) -> Any:
+        options = runtime.function_call_options
+        executor, config = options.executor_type or "", options.config_proto_serialized
+        attrs = ("executor_type", executor, "config_proto", config)
+        inputs = inputs + self._captures
+        try:
+            outputs = TFE_Py_Execute(
+                runtime._handle, runtime.device_name, self._name, inputs, attrs, self._results
+            )
+        except core._NotOkStatusException as error:
+            raise core._status_to_exception(error) from None
+        if wait:
+            outputs[0]._rank()  # In asynchronous mode, this waits until the inputs have been read.
         return outputs[0] if self._single else self.function.function_type.pack_output(outputs)
 
 

@@ -86,9 +86,12 @@ class Interface:
                 if size is not None and size != actual:
                     return None
             # Tokenizers give int64, where most models take int32.
-            if value.dtype != dtype and not (value.dtype.kind in "biu" and dtype.kind in "biu"):
+            if value.dtype is dtype:
+                arrays.append(value)
+            elif value.dtype == dtype or (value.dtype.kind in "biu" and dtype.kind in "biu"):
+                arrays.append(value.astype(dtype, copy=False))
+            else:
                 return None
-            arrays.append(value.astype(dtype, copy=False))
         return arrays
 
     @property
@@ -111,6 +114,14 @@ class Interface:
 
     def values_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """The arguments of a call as they are, one for each input."""
+        if len(args) == 1 and not kwargs:  # The commonest calls come first, and cost least.
+            value, keys = args[0], self._dense_keys
+            if type(value) is np.ndarray and len(keys) == 1:
+                return [value]
+            if type(value) is dict and len(keys) > 1 and value.keys() == keys.keys():
+                values = [value[key] for key in keys]
+                if set(map(type, values)) == {np.ndarray}:
+                    return values
         names, specs = list(self.parameters), self.keyed_specs
         if len(args) == 1 and not kwargs and names:
             return _flatten(args[0], specs if len(names) > 1 else specs[0])
@@ -127,6 +138,18 @@ class Interface:
         """Checks what `values_of` gave, and returns it as a flat list of tensors."""
         pairs = zip(values, self._leaves, strict=True)
         return [part for value, leaf in pairs for part in _to_tensors(value, *leaf)]
+
+    @functools.cached_property
+    def _dense_keys(self) -> dict[Any, None]:
+        """The keys of a dict of the inputs, in order. Empty unless they are dense and not nested."""
+        specs = self.keyed_specs[0] if len(self.parameters) == 1 else self.keyed_specs
+        if isinstance(specs, Mapping):
+            named = sorted(specs.items())
+        else:
+            flat = specs if isinstance(specs, list) else [specs]
+            named = [(getattr(spec, "name", None), spec) for spec in flat]
+        keys = {key: None for key, spec in named if isinstance(spec, tf.TensorSpec)}
+        return keys if len(keys) == len(named) else {}
 
     @functools.cached_property
     def _leaves(self) -> list[tuple[str, Any]]:

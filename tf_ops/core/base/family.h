@@ -24,14 +24,32 @@ static constexpr int OffsetOf(Input input) { return input == Input::kSignedBytes
 // A tile of a direct convolution covers up to this many output channels: a cache line of codes.
 constexpr int64_t kChunk = 64;
 
-// The commonest epilogue, for a micro-kernel that finishes its own sums: no activation, codes out,
-// and values known to fit an int32, so that they can be clamped after they are rounded.
-struct CodeBlock {
+// The commonest epilogues, for a micro-kernel that finishes its own sums. T is the type of the
+// output and of the residual.
+template <class T>
+struct OwnBlock {
   const float *scale, *bias, *residual_scale;  // of the block's channels, padded to whole vectors
-  const uint8_t* residual;                     // null if there is none
-  uint8_t* out;
+  const T* residual;                           // null if there is none
+  T* out;
   int64_t stride, channels;
+};
+
+// No activation, and values known to fit an int32, so that they can be clamped after they are
+// rounded.
+struct CodeBlock : OwnBlock<uint8_t> {
   uint8_t zero_point, residual_zero_point, lowest, highest;
+};
+
+// For rows that were quantized one by one, with no activation or a fast one.
+struct FloatBlock : OwnBlock<float> {
+  // A channel's weights add up to -(low + kHighUnit * high), for the int16 halves of its offset.
+  static constexpr int kHighUnit = 128;
+  const uint32_t* offsets;
+  const float* activation_scale;
+  const RowEncoding* encodings;
+  Activation activation;
+  bool clamps;
+  float lowest, highest;
 };
 
 // Rows of a product that are read where they lie in an image. Row r is `count` runs of bytes, which
@@ -60,6 +78,7 @@ struct GemmArgs {
   // These two only if Gemm::is_full. With patches, `steps` is that of one run.
   const CodeBlock* codes = nullptr;
   const Patches* patches = nullptr;
+  const FloatBlock* floats = nullptr;  // likewise, and not with Gemm::tile_steps
 };
 
 // Copies the patches under `count` output pixels from `first` on to the rows of a matrix, in the
@@ -85,7 +104,7 @@ struct Gemm {
   int tile_vectors = 0;
   float macs_per_cycle = 0;  // roughly; only to choose between methods
   int step_bytes = step;     // of one channel's weights
-  bool is_full = false;      // whether it can read patches, and write codes in place of the sums
+  bool is_full = false;      // whether it can read patches, and finish its own sums
   int tile_steps = 0;        // if not 0, a run is multiplied in equal pieces of up to this many
 };
 

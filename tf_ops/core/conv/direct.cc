@@ -5,7 +5,7 @@
 
 #include "tf_ops/core/base/prepared_epilogue.h"
 #include "tf_ops/core/base/window.h"
-#include "tf_ops/core/conv/code_epilogue.h"
+#include "tf_ops/core/conv/own_epilogue.h"
 
 namespace octet {
 namespace {
@@ -82,11 +82,12 @@ class TiledProduct : public Layer {
     const Panels& panels = product_->panels();
     const int64_t wanted = WantedTiles(threads, 1.0 * pixels_ * groups_ * panels.size());
     if (gemm_.is_full && CodeEpilogue::Suits(op)) codes_.emplace(op);
+    if (gemm_.is_full && !gemm_.tile_steps && FloatEpilogue::Suits(op)) floats_.emplace(op);
     cut_ = CutTiles(gemm_, panels, pixels_, DivideUp(wanted, groups_), codes_.has_value(),
                     op.dynamic ? threads : 1);
     chunks_ = DivideUp(outputs_, cut_.channels);
     tiles_ = DivideUp(pixels_, cut_.rows) * groups_ * chunks_;
-    rows_at_ = codes_ ? 0 : cut_.rows * kChunk * sizeof(int32_t);
+    rows_at_ = codes_ || floats_ ? 0 : cut_.rows * kChunk * sizeof(int32_t);
     extra_at_ = rows_at_ + cut_.rows * stride_ + 2 * kCacheLine;
     scratch_bytes_ = RoundUp(extra_at_ + product_->ExtraBytes(cut_.rows), kCacheLine);
 
@@ -112,9 +113,9 @@ class TiledProduct : public Layer {
     return {scratch + rows_at_, stride_, part.rows, scratch + extra_at_};
   }
 
-  // Without `codes`, the sums of `a`'s rows go to the start of the scratch.
+  // Without a block, the sums of `a`'s rows go to the start of the scratch.
   void Multiply(const Part& part, const uint8_t* a, int64_t stride, const Scratch& scratch,
-                const CodeBlock* codes = nullptr) const {
+                const CodeBlock* codes = nullptr, const FloatBlock* floats = nullptr) const {
     product_->Multiply({.a = a,
                         .stride = stride,
                         .rows = part.rows,
@@ -125,6 +126,7 @@ class TiledProduct : public Layer {
                         .start = starts_.data<int32_t>() + part.channel,
                         .sums = reinterpret_cast<int32_t*>(scratch.data),
                         .codes = codes,
+                        .floats = floats,
                         .ahead = scratch.ahead});
   }
 
@@ -141,7 +143,8 @@ class TiledProduct : public Layer {
   const Type source_;
   const PreparedEpilogue epilogue_;
   const int64_t pixels_, groups_, outputs_, stride_;
-  std::optional<CodeEpilogue> codes_;  // if the kernel finishes its own sums
+  std::optional<CodeEpilogue> codes_;  // One of these if the kernel finishes its own sums.
+  std::optional<FloatEpilogue> floats_;
   TileShape cut_;
 
  private:
@@ -237,6 +240,12 @@ class DynamicLayer : public TiledProduct {
       Quantize(operands.get<float>(kX) + part.pixel * depth_, rows, encodings, scratch.data);
       const auto is_nan = [](const RowEncoding& e) { return std::isnan(e.step); };
       finite = std::none_of(encodings, encodings + part.rows, is_nan);
+    }
+    if (floats_) {
+      FloatBlock floats = floats_->At(operands, part.pixel, part.channel, part.channels, part.channel);
+      floats.encodings = encodings;
+      Multiply(part, rows.data, rows.stride, scratch, nullptr, &floats);
+      return true;
     }
     const Destination to = epilogue_.To(operands);
     const Block block = Expect(part, to, scratch.data);

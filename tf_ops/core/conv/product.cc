@@ -1,21 +1,8 @@
 #include "tf_ops/core/conv/product.h"
 
+#include "tf_ops/core/conv/own_epilogue.h"
+
 namespace octet {
-namespace {
-
-// At most `count` channels of a block, from `first` on.
-CodeBlock Columns(CodeBlock block, int64_t first, int64_t count) {
-  block.scale += first;
-  block.bias += first;
-  block.residual_scale += first;
-  if (block.residual) block.residual += first;
-  block.out += first;
-  block.channels = std::min(count, block.channels - first);
-  return block;
-}
-
-}  // namespace
-
 Matrices::Matrices(const FilterShape& shape) {
   constexpr int64_t kUsefulWidth = 16;
   merged = std::max<int64_t>(kUsefulWidth / (shape.outputs / shape.groups), 1);
@@ -74,6 +61,7 @@ void Product::Multiply(const Args& args) const {
     if (next.data == packed_.data() + packed_.size()) next.data = packed_.data();
     if (args.ahead.bytes && n + panels_.width() >= args.channels) next = args.ahead;
     const CodeBlock codes = args.codes ? Columns(*args.codes, n, panels_.width()) : CodeBlock{};
+    const FloatBlock floats = args.floats ? Columns(*args.floats, n, panels_.width()) : FloatBlock{};
     gemm_.multiply({.a = args.a,
                     .a_stride = args.stride,
                     .rows = args.rows,
@@ -87,7 +75,8 @@ void Product::Multiply(const Args& args) const {
                     .next_bytes = next.bytes,
                     .scratch = args.extra,
                     .codes = args.codes ? &codes : nullptr,
-                    .patches = args.patches});
+                    .patches = args.patches,
+                    .floats = args.floats ? &floats : nullptr});
   }
 }
 

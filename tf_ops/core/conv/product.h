@@ -35,8 +35,9 @@ class Product {
     int64_t group, first, channels;
     const int32_t* start;
     int32_t* sums;                     // [row][kChunk]
-    const CodeBlock* codes = nullptr;  // see GemmArgs for these two
+    const CodeBlock* codes = nullptr;  // see GemmArgs for these three
     const Patches* patches = nullptr;
+    const FloatBlock* floats = nullptr;
     Ahead ahead = {};  // what to prefetch at the end, if not the following panel
   };
 

@@ -163,6 +163,12 @@ void Finish(const Epilogue& e, const Block& b) {
     for (; done + V::kBytes <= b.channels; done += V::kBytes) {
       FinishBundles<V, kSource, kBundled>(e, b, done);
     }
+    if constexpr (V::kParts == 1) {
+      if (done + 2 * kUnit <= b.channels) {
+        FinishBundles<V, kSource, 2>(e, b, done);
+        done += 2 * kUnit;
+      }
+    }
   }
   ForEachUnit(b.channels - done, [&](int64_t c, auto count) {
     if constexpr (kInBundles && std::is_same_v<decltype(count), Constant<kUnit>>) {

@@ -122,6 +122,16 @@ __attribute__((noinline)) void FinishBundles(const Epilogue& epilogue, const Blo
     }
     return;
   }
+  if constexpr (V::kBytes == 64) {  // which comes with the registers for one pass
+    if (IsFast(activation)) {
+      const auto run = [&](auto fast) __attribute__((always_inline)) {
+        for (int64_t first = 0; first < rows; first += kRows) {
+          end(first, Activate<Bundle<Float>, Bundle<typename V::Uint>>(fast, 0, begin(first)));
+        }
+      };
+      return activation == Activation::kSwishFast ? run(Activation::kSwishFast) : run(Activation::kGeluFast);
+    }
+  }
   // Three passes: in one, steps that wait for the end of so long a chain would fill the scheduler.
   constexpr int64_t kHeld = 16;
   Bundle<Float> values[kHeld], sigmoids[kHeld];

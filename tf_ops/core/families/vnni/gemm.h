@@ -6,6 +6,7 @@
 
 #include "tf_ops/core/base/block.h"
 #include "tf_ops/core/families/vnni/codes.h"
+#include "tf_ops/core/families/vnni/floats.h"
 #include "tf_ops/core/simd/gemm.h"
 
 namespace octet {
@@ -109,6 +110,23 @@ __attribute__((noinline)) void ByteTiles(const GemmArgs& args, int64_t row, int6
   }
 }
 
+template <class D, int kVectors>
+void TilesToFloats(const GemmArgs& args, Cursor& cursor) {
+  static_assert(kVectors <= kBundled);
+  alignas(kCacheLine) int32_t sums[D::kRows * kChunk];
+  GemmArgs tile = args;
+  tile.sums = sums;
+  tile.sums_stride = kChunk;
+  FloatBlock block = *args.floats;
+  const FloatFinisher finish = FinisherOf<typename D::Vec>(block);
+  ForEachTile<D::kRows>(args.rows, [&](auto height, int64_t, int64_t tiles) {
+    for (; tiles > 0; --tiles) {
+      ByteTiles<D, height, kVectors>(tile, 0, 1, cursor);
+      finish(block, sums, height);
+    }
+  });
+}
+
 template <class D>
 void MultiplyBytes(const GemmArgs& args) {
   static constexpr int64_t kOneRun[] = {0};
@@ -133,6 +151,7 @@ void MultiplyBytes(const GemmArgs& args) {
                 .ahead_step = Min(args.next_bytes / (rounds + !rounds) + 1, most),
                 .codes = args.codes ? *args.codes : CodeBlock{}};
   WithConstant<D::kVectors>(args.vectors, [&](auto vectors) {
+    if (args.floats) return TilesToFloats<D, decltype(vectors)::value>(args, cursor);
     ForEachTile<D::kRows>(args.rows, [&](auto height, int64_t row, int64_t tiles) {
       ByteTiles<D, height, decltype(vectors)::value>(args, row, tiles, cursor);
     });

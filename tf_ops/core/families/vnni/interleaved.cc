@@ -3,7 +3,7 @@
 #include "tf_ops/core/base/huge_buffer.h"
 #include "tf_ops/core/base/prepared_epilogue.h"
 #include "tf_ops/core/base/window.h"
-#include "tf_ops/core/conv/code_epilogue.h"
+#include "tf_ops/core/conv/own_epilogue.h"
 
 namespace octet::interleaved {
 namespace {

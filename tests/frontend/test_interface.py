@@ -11,6 +11,7 @@ import tensorflow as tf
 from converting import FIRST, SECOND, X, chain, mlp, noise, sqnr, traced
 
 import tf_octet as octet
+from tf_octet.frontend.interface import Interface
 
 L = keras.layers
 TABLE = noise(300, 16)
@@ -208,3 +209,36 @@ def test_arrays_give_what_tensors_give_however_they_are_passed():
         np.testing.assert_array_equal(result, expected)
     with pytest.raises(ValueError, match=r"'x' has shape \(None, 16\), not \(32, 8\)"):
         q(x[:, :8], ids, mask)
+
+
+def named_spec(name):
+    return tf.TensorSpec([None], name=name)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"a": named_spec("a")},
+        {"x": [named_spec("b")]},
+        {"x": {"b": named_spec("a")}},
+        {"b": named_spec("b"), "a": named_spec("a")},
+        {"x": (named_spec("b"), named_spec("a"))},
+        {"x": {"b": named_spec("a"), "a": named_spec("b")}},
+        {"x": {"a": [named_spec("a"), named_spec("c")], "b": named_spec("b")}},
+        {"x": [named_spec("b"), named_spec("a")], "c": named_spec("c")},
+        {"a": named_spec("a"), "b": tf.RaggedTensorSpec([None, None])},
+        {},
+    ],
+)
+def test_arrays_and_tensors_reach_the_same_inputs_or_the_same_error(parameters):
+    interface = Interface.create(parameters)
+
+    def outcome(make, keys):
+        value = {key: make(ord(key)) for key in keys} if keys else make(0)
+        try:
+            return tf.nest.map_structure(int, interface.values_of((value,), {}))
+        except (TypeError, ValueError) as error:
+            return str(error)
+
+    for keys in ("", "a", "b", "ab", "ba", "ac", "cab"):
+        assert outcome(np.array, keys) == outcome(tf.constant, keys)

@@ -141,7 +141,7 @@ class Interface:
 
     @functools.cached_property
     def _dense_keys(self) -> dict[Any, None]:
-        """The keys of a dict of the inputs, in order. Empty unless they are dense and not nested."""
+        """The keys of a dict of the inputs, in order. Empty unless all are dense and unnested."""
         specs = self.keyed_specs[0] if len(self.parameters) == 1 else self.keyed_specs
         if isinstance(specs, Mapping):
             named = sorted(specs.items())

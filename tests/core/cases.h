@@ -230,11 +230,14 @@ struct DynamicCase : Case {
     shape.inputs = Chance(10) ? Int(500, 1100) : Channels();
     shape.outputs = Channels();
     x.rows = bits == 4 && Chance(50) ? Int(1, 4) : Chance(20) ? 1 : Int(2, Chance(20) ? 260 : 30);
-    x.data = HardRows(*this, x.rows, shape.inputs);
-    x.scale = Parameter(shape.inputs, 0.5, 2);
-    x.bias = Chance(50) ? Parameter(shape.inputs, -1, 9) : PerChannel{Floats(1, 0, 0), 0};
-    weights = bits == 4 ? Blocks(shape) : Weights(shape);
-    epilogue = MakeEpilogue(shape.outputs, count(), 400 * std::sqrt(1.0f * shape.inputs));
+    Fill();
+  }
+
+  DynamicCase(uint32_t seed, int64_t rows, int64_t inputs, int64_t outputs) : Case(seed) {
+    shape.inputs = inputs;
+    shape.outputs = outputs;
+    x.rows = rows;
+    Fill();
   }
 
   int64_t count() const { return x.rows * shape.outputs; }
@@ -243,6 +246,15 @@ struct DynamicCase : Case {
   FilterShape shape;
   int8_t* weights;
   Epilogue epilogue;
+
+ private:
+  void Fill() {
+    x.data = HardRows(*this, x.rows, shape.inputs);
+    x.scale = Parameter(shape.inputs, 0.5, 2);
+    x.bias = Chance(50) ? Parameter(shape.inputs, -1, 9) : PerChannel{Floats(1, 0, 0), 0};
+    weights = shape.bits == 4 ? Blocks(shape) : Weights(shape);
+    epilogue = MakeEpilogue(shape.outputs, count(), 400 * std::sqrt(1.0f * shape.inputs));
+  }
 };
 
 struct NormCase : Case {

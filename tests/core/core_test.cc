@@ -170,6 +170,32 @@ void CheckMobileLayers(uint32_t seed) {
   CheckConv(seed, c);
 }
 
+// Products with per-row scales, with an epilogue that a kernel applies itself.
+void CheckTokenLayers(uint32_t seed) {
+  constexpr Activation kOwn[] = {Activation::kNone, Activation::kGeluFast, Activation::kSwishFast};
+  DynamicCase c(seed, seed % 4 ? 8 : 4);
+  c.epilogue.type = Type::kFloat;
+  c.epilogue.activation = kOwn[seed % 3];
+  c.epilogue.residual =
+      c.Chance(50) ? Operand{c.Floats(c.count(), -9, 9), Type::kFloat} : Operand{};
+  CheckConv(seed, c);
+}
+
+// Sums of weights on both sides of the largest that such a kernel can hold.
+void CheckDeepTokenLayers() {
+  uint32_t seed = 0;
+  for (const int64_t depth : {32767, 32768, 33026, 33027}) {
+    for (const int weight : {-128, 127}) {
+      DynamicCase c(++seed, 7, depth, 3);
+      std::memset(c.weights, weight, depth * 3);
+      c.epilogue = {};
+      c.epilogue.type = Type::kFloat;
+      c.epilogue.scale = c.epilogue.bias = {c.Floats(1, 1, 1), 0};
+      CheckConv(seed, c);
+    }
+  }
+}
+
 // Layers whose boxes of patches are parts of a row, a few rows, or several images.
 void CheckBoxes(uint32_t seed) {
   Case shapes(seed);
@@ -535,6 +561,7 @@ int main(int argc, char** argv) {
   for (uint32_t i = 0; i < 3 * cases; ++i) CheckConv(3 * first + i, ConvCase(3 * first + i));
   if (first == 0) {
     CheckDeepSums();
+    CheckDeepTokenLayers();
     CheckScreenBounds();
     CheckPairBounds();
     CheckHugeValues();
@@ -546,6 +573,7 @@ int main(int argc, char** argv) {
   }
   for (uint32_t seed = first; seed < first + cases; ++seed) {
     CheckMobileLayers(seed);
+    CheckTokenLayers(seed);
     if (seed % 3 == 0) CheckBoxes(seed);
     CheckPooling(seed);
     CheckImages(seed);

@@ -242,7 +242,8 @@ class DynamicLayer : public TiledProduct {
       finite = std::none_of(encodings, encodings + part.rows, is_nan);
     }
     if (floats_) {
-      FloatBlock floats = floats_->At(operands, part.pixel, part.channel, part.channels, part.channel);
+      FloatBlock floats =
+          floats_->At(operands, part.pixel, part.channel, part.channels, part.channel);
       floats.encodings = encodings;
       Multiply(part, rows.data, rows.stride, scratch, nullptr, &floats);
       return true;

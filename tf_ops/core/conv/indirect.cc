@@ -4,8 +4,8 @@
 
 #include "tf_ops/core/base/prepared_epilogue.h"
 #include "tf_ops/core/base/window.h"
-#include "tf_ops/core/conv/own_epilogue.h"
 #include "tf_ops/core/conv/direct.h"
+#include "tf_ops/core/conv/own_epilogue.h"
 #include "tf_ops/core/conv/product.h"
 
 namespace octet {

@@ -78,7 +78,9 @@ CodeEpilogue::CodeEpilogue(const ConvOp& op, const std::vector<int64_t>& lanes)
 
 bool FloatEpilogue::Suits(const ConvOp& op) {
   const std::vector<int32_t>& sums = op.filter->weights().sums;
-  const auto has_offset = [](int32_t sum) { return std::abs(sum / FloatBlock::kHighUnit) <= INT16_MAX; };
+  const auto has_offset = [](int32_t sum) {
+    return std::abs(sum / FloatBlock::kHighUnit) <= INT16_MAX;
+  };
   const Activation activation = op.epilogue.activation;
   return op.dynamic && HasType(op, Type::kFloat) &&
          (activation == Activation::kNone || IsFast(activation)) &&

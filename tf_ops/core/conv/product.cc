@@ -3,6 +3,7 @@
 #include "tf_ops/core/conv/own_epilogue.h"
 
 namespace octet {
+
 Matrices::Matrices(const FilterShape& shape) {
   constexpr int64_t kUsefulWidth = 16;
   merged = std::max<int64_t>(kUsefulWidth / (shape.outputs / shape.groups), 1);
@@ -61,7 +62,8 @@ void Product::Multiply(const Args& args) const {
     if (next.data == packed_.data() + packed_.size()) next.data = packed_.data();
     if (args.ahead.bytes && n + panels_.width() >= args.channels) next = args.ahead;
     const CodeBlock codes = args.codes ? Columns(*args.codes, n, panels_.width()) : CodeBlock{};
-    const FloatBlock floats = args.floats ? Columns(*args.floats, n, panels_.width()) : FloatBlock{};
+    const FloatBlock floats =
+        args.floats ? Columns(*args.floats, n, panels_.width()) : FloatBlock{};
     gemm_.multiply({.a = args.a,
                     .a_stride = args.stride,
                     .rows = args.rows,

@@ -35,6 +35,13 @@ class Checker {
     Convolve(MatrixWindow(7, 70), 33, 1, dynamic);
     Convolve(MatrixWindow(1, 70), 83, 1, dynamic);
     for (const int rows : {1, 7}) Convolve(MatrixWindow(rows, 70), 83, 1, dynamic, 4);
+    for (const Activation own :
+         {Activation::kNone, Activation::kSwishFast, Activation::kGeluFast}) {
+      dynamic.epilogue = in_.MakeEpilogue(Type::kFloat, false, own);
+      dynamic.epilogue.residual = {in_.floats(30), Type::kFloat};
+      dynamic.has_residual = true;
+      Convolve(MatrixWindow(7, 12), 83, 1, dynamic);
+    }
   }
 
   void Rows() {

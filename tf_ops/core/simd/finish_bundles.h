@@ -129,7 +129,8 @@ __attribute__((noinline)) void FinishBundles(const Epilogue& epilogue, const Blo
           end(first, Activate<Bundle<Float>, Bundle<typename V::Uint>>(fast, 0, begin(first)));
         }
       };
-      return activation == Activation::kSwishFast ? run(Activation::kSwishFast) : run(Activation::kGeluFast);
+      return activation == Activation::kSwishFast ? run(Activation::kSwishFast)
+                                                  : run(Activation::kGeluFast);
     }
   }
   // Three passes: in one, steps that wait for the end of so long a chain would fill the scheduler.

@@ -24,7 +24,9 @@ __attribute__((noinline)) void FinishFloats(FloatBlock& block, const int32_t* su
   if (b.residual) block.residual += rows * b.stride;
   // Without kWhole, vectors past the last channel repeat the one that holds it.
   const int64_t last = (b.channels - 1) / V::kLanes * V::kLanes;
-  const auto lane = [&](int i) { return kWhole ? i * V::kLanes : Min<int64_t>(i * V::kLanes, last); };
+  const auto lane = [&](int i) {
+    return kWhole ? i * V::kLanes : Min<int64_t>(i * V::kLanes, last);
+  };
   const auto bytes = [&](int i) { return kWhole ? V::kBytes : 4 * (b.channels - lane(i)); };
   for (int64_t r = 0, at = 0; r < rows; ++r, at += b.stride, sums += kChunk) {
     const Int zero_point = Splat<Int>(b.encodings[r].zero_point * kBothHalves);
@@ -46,7 +48,8 @@ __attribute__((noinline)) void FinishFloats(FloatBlock& block, const int32_t* su
     }
     if constexpr (kActivation != Activation::kNone) {
       v = Activate<Bundle<Float>, Bundle<typename V::Uint>>(kActivation, 0, v);
-      v = Bundled<Float>([&](int i) { return v.part[i] * Load<Float>(b.activation_scale + lane(i)); });
+      v = Bundled<Float>(
+          [&](int i) { return v.part[i] * Load<Float>(b.activation_scale + lane(i)); });
     }
     if (b.clamps) {
       const Float lowest = Splat<Float>(b.lowest), highest = Splat<Float>(b.highest);
@@ -63,7 +66,8 @@ FloatFinisher FinisherOf(const FloatBlock& b) {
     if (b.channels < kBundled * V::kLanes) return FinisherOf<V, false>(b);
   }
   if (b.activation == Activation::kGeluFast) return FinishFloats<V, Activation::kGeluFast, kWhole>;
-  if (b.activation == Activation::kSwishFast) return FinishFloats<V, Activation::kSwishFast, kWhole>;
+  if (b.activation == Activation::kSwishFast)
+    return FinishFloats<V, Activation::kSwishFast, kWhole>;
   return FinishFloats<V, Activation::kNone, kWhole>;
 }
 

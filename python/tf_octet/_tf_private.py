@@ -80,8 +80,10 @@ class FlatFunction:
         tensors = all(isinstance(c, EagerTensor) for c in function._captured_inputs)
         self._plain = self._results > 0 and not handles and tensors
         self._captures = function.captured_inputs if self._plain else []
+        only_cpus = all(d.device_type == "CPU" for d in tf.config.list_logical_devices())
         # Without a device, making a tensor runs no op to place it.
-        self._only_cpus = all(d.device_type == "CPU" for d in tf.config.list_logical_devices())
+        self._device = None if only_cpus else ""
+        self._executor = "OCTET_INLINE" if only_cpus else ""
 
     def is_plain(self) -> bool:
         """Whether a call made now would be eager, with nothing recording it."""
@@ -97,15 +99,14 @@ class FlatFunction:
         runtime = context.context()
         inputs = [TFE_FromDlpackCapsule(arrays[0].__dlpack__(), runtime._handle)] if lend else []
         for array in arrays[lend:]:
-            device = runtime.device_name or (None if self._only_cpus else "")
             # A tensor shares the memory of an array that happens to be aligned.
-            inputs.append(EagerTensor(array.copy(), device))
+            inputs.append(EagerTensor(array.copy(), runtime.device_name or self._device))
         return self._execute(runtime, inputs, wait=lend)
 
     def _execute(self, runtime: Any, inputs: list[tf.Tensor], *, wait: bool = False) -> Any:
         options = runtime.function_call_options
-        executor, config = options.executor_type or "", options.config_proto_serialized
-        attrs = ("executor_type", executor, "config_proto", config)
+        executor = options.executor_type or self._executor
+        attrs = ("executor_type", executor, "config_proto", options.config_proto_serialized)
         inputs = inputs + self._captures
         try:
             outputs = TFE_Py_Execute(

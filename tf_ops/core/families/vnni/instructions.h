@@ -72,6 +72,36 @@ OCTET_INSTRUCTIONS(64, 512, _mm512);
 #undef OCTET_INSTRUCTIONS
 #undef OCTET_DOT
 
+// A vector of kFolds equal parts from memory. kFolds is 1 or 2.
+template <class T, int kFolds>
+OCTET_INLINE T LoadRepeated(const void* from) {
+  if constexpr (kFolds == 1) {
+    return Load<T>(from);
+  } else if constexpr (sizeof(T) == 32) {
+    return BitCast<T>(Ymm::Repeat(Load<Unit>(from)));
+  } else {
+    return BitCast<T>(_mm512_broadcast_i64x4(BitCast<__m256i>(Load<Ymm::Bytes>(from))));
+  }
+}
+
+// Likewise, with each part from a place of its own.
+template <class T, int kFolds>
+OCTET_INLINE T LoadJoined(const uint8_t* const (&from)[kFolds]) {
+  if constexpr (kFolds == 1) {
+    return Load<T>(from[0]);
+  } else {
+    using Half = typename Vectors<sizeof(T) / 2>::Int;
+    const Half a = Load<Half>(from[0]), b = Load<Half>(from[1]);
+    if constexpr (sizeof(T) == 32) {
+      return BitCast<T>(_mm256_inserti128_si256(_mm256_castsi128_si256(BitCast<__m128i>(a)),
+                                                BitCast<__m128i>(b), 1));
+    } else {
+      return BitCast<T>(
+          _mm512_inserti64x4(_mm512_castsi256_si512(BitCast<__m256i>(a)), BitCast<__m256i>(b), 1));
+    }
+  }
+}
+
 // Moves groups of four bytes from the order of packing to that of memory, or with kBack the other
 // way. InOrder keeps clang 18 from merging this with a neighbouring shuffle, which it gets wrong.
 template <bool kBack = false, class Bytes>

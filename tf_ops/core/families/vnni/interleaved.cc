@@ -100,7 +100,7 @@ class InterleavedLayer : public Layer {
     bands_ = DivideUp(w_.y.output, height_);
     tiles_ = w_.batch * bands_ * parts_;
 
-    const int64_t block_bytes = 4 * packed_->blocks[0].bytes;
+    const int64_t block_bytes = 4 * 4 * op.filter->family().lanes;  // A narrower one may fold.
     sums_at_ = Groups(w_.y.kernel) * (kStrip * w_.x.stride + w_.x.kernel) * block_bytes;
     // The epilogue reads whole vectors, from a skipped channel on.
     scratch_bytes_ = sums_at_ + together_ * kStrip * block_bytes + kCacheLine;

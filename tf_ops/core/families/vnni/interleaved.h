@@ -3,7 +3,8 @@
 // its words to spare, so further rows of outputs use the same words with their weights shifted.
 //
 // Channels go in blocks that fill one vector with codes, and four with words. Interleaving leaves
-// the channels out of order, and packing the results puts them back.
+// the channels out of order, and packing the results puts them back. A narrower block of a
+// 3 x 3 filter is folded: the upper half of each vector works on the rows that come next.
 #ifndef TF_OPS_CORE_FAMILIES_VNNI_INTERLEAVED_H_
 #define TF_OPS_CORE_FAMILIES_VNNI_INTERLEAVED_H_
 

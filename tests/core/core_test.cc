@@ -214,6 +214,25 @@ void CheckBoxes(uint32_t seed) {
   CheckConv(seed, c);
 }
 
+// Small padded images after a ReLU, where a product may leave out the taps on the padding.
+void CheckPieces(uint32_t seed) {
+  Case shapes(seed);
+  const auto axis = [&] {
+    return shapes.MakeAxis(shapes.OneOf({1, 3, 3, 3, 5}), shapes.OneOf({1, 1, 2}), 1, 15);
+  };
+  const int64_t groups = seed % 4 ? 1 : 2;
+  Window window{shapes.Int(1, 3), axis(), axis(), groups * shapes.OneOf({64, 66, 100})};
+  if (shapes.Chance(20)) window.y = shapes.MakeAxis(3, 1, 2, 30);
+  ConvCase c(seed, window, groups * shapes.OneOf({5, 16, 32, 70}), groups);
+  c.x.zero_point = 0;
+  if (c.Chance(70)) {
+    c.epilogue.type = Type::kUint8;
+    c.epilogue.activation = Activation::kNone;
+    c.epilogue.residual = c.Chance(50) ? c.Codes(c.count()) : Operand{};
+  }
+  CheckConv(seed, c);
+}
+
 // Values on both sides of the int32 range, past which rounding before clamping would go wrong.
 void CheckHugeValues() {
   const Axis axis{3, 1, 3};
@@ -575,6 +594,7 @@ int main(int argc, char** argv) {
     CheckMobileLayers(seed);
     CheckTokenLayers(seed);
     if (seed % 3 == 0) CheckBoxes(seed);
+    if (seed % 3 == 1) CheckPieces(seed);
     CheckPooling(seed);
     CheckImages(seed);
     CheckBinary(seed);

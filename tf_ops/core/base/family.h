@@ -58,6 +58,7 @@ struct FloatBlock : OwnBlock<float> {
 struct Patches {
   const int64_t *corners, *runs;
   int64_t count;
+  int64_t panel_gap = 0;  // bytes of weights to pass over after each run; not with tile_steps
 };
 
 // sums[r][n] = start[n] + the sum over k of a[r][k] * panel[k][n], modulo 2^32, for one panel of

@@ -15,7 +15,8 @@ namespace {
 constexpr int64_t kPixels = 112, kMostPixels = 448, kTilePixels = 224, kWorthwhileMacs = 1 << 21;
 constexpr double kMostCopyBytes = 512 << 10;
 
-constexpr int64_t kPiece = 16;  // bytes, in which a group's channels are copied
+constexpr int64_t kCopyUnit = 16;   // bytes, in which a group's channels are copied
+constexpr int64_t kWidestCut = 32;  // A wider image has too little padding to cut it into pieces.
 
 // The op's window over the channels of one matrix.
 Window MatrixInput(const ConvOp& op) {
@@ -136,6 +137,12 @@ class IndirectLayer : public Layer {
       }
     }
     for (int64_t y = 0; y < w_.y.kernel; ++y) runs_.push_back(layout_.Row(0, y * w_.y.dilation));
+    const bool skips =
+        !op.zero_point && !product_->gemm().tile_steps && across_ == 1 && w_.x.output <= kWidestCut;
+    for (int64_t y = 0; skips && y < w_.y.output; y += box_.rows) {
+      pieces_.push_back(CutPieces(w_, product_->gemm(), y, std::min(box_.rows, w_.y.output - y)));
+    }
+    for (int64_t y = 0; skips && y < box_.rows; ++y) column_.push_back(Corner(0, y, 0));
     copy_at_ = codes_ ? 0 : box_.pixels() * kChunk * sizeof(int32_t);
     const int64_t overrun = w_.x.kernel * w_.channels + product_->panels().depth();
     scratch_bytes_ = copy_at_ + (in_place_ ? 0 : layout_.planes * layout_.plane_bytes + overrun);
@@ -170,6 +177,11 @@ class IndirectLayer : public Layer {
                        .sums = reinterpret_cast<int32_t*>(scratch.data),
                        .patches = &patches,
                        .ahead = scratch.ahead};
+    std::optional<Pieces> pieces;
+    if (!pieces_.empty() && !pieces_[index % down_].empty()) {
+      args.pieces =
+          &pieces.emplace(Pieces{pieces_[index % down_], box.images, w_.channels, column_.data()});
+    }
     if (codes_) {
       const CodeBlock codes = codes_->At(operands, pixel, channel, args.channels, channel);
       args.codes = &codes;
@@ -219,10 +231,10 @@ class IndirectLayer : public Layer {
   void CopyCells(const uint8_t* from, int64_t count, uint8_t* to) const {
     const int64_t c = w_.channels, stride = c * groups_;
     if (groups_ == 1) return void(std::memcpy(to, from, count * c));
-    for (int64_t next = 0; next < c; next += kPiece) {
-      const int64_t at = std::min(next, c - kPiece);
+    for (int64_t next = 0; next < c; next += kCopyUnit) {
+      const int64_t at = std::min(next, c - kCopyUnit);
       for (int64_t i = 0; i < count; ++i)
-        std::memcpy(to + at + i * c, from + at + i * stride, kPiece);
+        std::memcpy(to + at + i * c, from + at + i * stride, kCopyUnit);
     }
   }
 
@@ -237,14 +249,15 @@ class IndirectLayer : public Layer {
   const Box box_;                            // The last along an axis may be smaller.
   const Layout layout_;
   int64_t across_, down_, copy_at_;
-  std::vector<int64_t> corners_, runs_;
+  std::vector<int64_t> corners_, runs_, column_;
+  std::vector<std::vector<Piece>> pieces_;  // for each box down an image, or for none
 };
 
 bool Handles(const ConvMethod&, const ConvOp& op) {
   const Gemm& gemm = op.filter->family().gemm;
   const Window w = MatrixInput(op);
   // A depthwise filter has methods of its own, which the estimate for tiles would undercut.
-  if (op.shape.groups > 1 && (op.shape.inputs == 1 || w.channels < kPiece)) return false;
+  if (op.shape.groups > 1 && (op.shape.inputs == 1 || w.channels < kCopyUnit)) return false;
   constexpr int64_t kMostTileStride = 8;  // A layout grows with the strides.
   if (gemm.tile_steps && std::max(w.y.stride, w.x.stride) > kMostTileStride) return false;
   return gemm.is_full && !op.dynamic && !IsPointwise(w) && w.x.dilation == 1 && ImageBytes(w) &&

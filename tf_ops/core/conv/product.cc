@@ -64,21 +64,26 @@ void Product::Multiply(const Args& args) const {
     const CodeBlock codes = args.codes ? Columns(*args.codes, n, panels_.width()) : CodeBlock{};
     const FloatBlock floats =
         args.floats ? Columns(*args.floats, n, panels_.width()) : FloatBlock{};
-    gemm_.multiply({.a = args.a,
-                    .a_stride = args.stride,
-                    .rows = args.rows,
-                    .panel = current,
-                    .steps = run_steps_,
-                    .vectors = panels_.vectors(args.first + n),
-                    .start = args.start + n,
-                    .sums = args.sums + n,
-                    .sums_stride = kChunk,
-                    .next = next.data,
-                    .next_bytes = next.bytes,
-                    .scratch = args.extra,
-                    .codes = args.codes ? &codes : nullptr,
-                    .patches = args.patches,
-                    .floats = args.floats ? &floats : nullptr});
+    const GemmArgs whole{.a = args.a,
+                         .a_stride = args.stride,
+                         .rows = args.rows,
+                         .panel = current,
+                         .steps = run_steps_,
+                         .vectors = panels_.vectors(args.first + n),
+                         .start = args.start + n,
+                         .sums = args.sums + n,
+                         .sums_stride = kChunk,
+                         .next = next.data,
+                         .next_bytes = next.bytes,
+                         .scratch = args.extra,
+                         .codes = args.codes ? &codes : nullptr,
+                         .patches = args.patches,
+                         .floats = args.floats ? &floats : nullptr};
+    if (args.pieces) {
+      MultiplyPieces(gemm_, panels_.size(args.first + n) / panels_.steps(), whole, *args.pieces);
+    } else {
+      gemm_.multiply(whole);
+    }
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "tf_ops/core/base/huge_buffer.h"
 #include "tf_ops/core/base/workers.h"
+#include "tf_ops/core/conv/pieces.h"
 #include "tf_ops/core/conv/weights.h"
 
 namespace octet {
@@ -38,7 +39,8 @@ class Product {
     const CodeBlock* codes = nullptr;  // see GemmArgs for these three
     const Patches* patches = nullptr;
     const FloatBlock* floats = nullptr;
-    Ahead ahead = {};  // what to prefetch at the end, if not the following panel
+    const Pieces* pieces = nullptr;  // of the patches
+    Ahead ahead = {};                // what to prefetch at the end, if not the following panel
   };
 
   // A patch is `runs` equal runs of taps, each padded to whole steps. A subclass packs any weights

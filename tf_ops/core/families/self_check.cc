@@ -25,6 +25,7 @@ class Checker {
     }
     Convolve(Square(4, 3, 1, 80), 80, 80, Op<ConvOp>(Type::kUint8, false));
     Convolve(Square(5, 3, 2, 24), 24, 24, Op<ConvOp>(Type::kUint8, true));
+    Convolve(Square(5, 3, 1, 48), 48, 48, Op<ConvOp>(Type::kUint8, false));
     Convolve(Square(3, 5, 2, 96), 96, 96, Op<ConvOp>(Type::kUint8, false));
     Convolve(Square(5, 5, 1, 7), 7, 7, Op<ConvOp>(Type::kFloat, false));
     // The bias puts 0 inside each row's range, so that the zero points differ.

@@ -20,6 +20,7 @@ struct Cursor {
   const int64_t *runs, *runs_end;
   int64_t round_bytes, odd_steps;  // of a run
   const uint8_t* panel;
+  int64_t panel_gap;
   const int32_t* start;
   uintptr_t ahead, ahead_step;  // the weights to prefetch
   CodeBlock codes;              // from the next tile's row on, or without `out`
@@ -96,6 +97,7 @@ __attribute__((noinline)) void ByteTiles(const GemmArgs& args, int64_t row, int6
       Forget();
       if (cursor.odd_steps & 2) Advance<D, 2>(a, corners, panel, sums);
       if (cursor.odd_steps & 1) Advance<D, 1>(a, corners, panel, sums);
+      panel += cursor.panel_gap;
     } while (++run != cursor.runs_end);
     Forget();
     cursor.ahead = ahead;
@@ -146,6 +148,7 @@ void MultiplyBytes(const GemmArgs& args) {
                 .round_bytes = 4 * (args.steps - args.steps % kStepsPerRound),
                 .odd_steps = args.steps % kStepsPerRound,
                 .panel = args.panel,
+                .panel_gap = patches.panel_gap,
                 .start = args.start,
                 .ahead = reinterpret_cast<uintptr_t>(args.next),
                 .ahead_step = Min(args.next_bytes / (rounds + !rounds) + 1, most),

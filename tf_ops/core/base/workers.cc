@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "tf_ops/core/base/cores.h"
 #include "tf_ops/core/base/float_mode.h"
 #include "tf_ops/core/base/huge_buffer.h"
 
@@ -90,11 +91,13 @@ class Team : public std::enable_shared_from_this<Team> {
     const int seats = static_cast<int>(std::min(count, spare));
     uint8_t* const scratch = ThreadScratch(scratch_bytes);
     for (int s = 0; s < seats; ++s) seats_[s].share.Set(count * s / seats, count * (s + 1) / seats);
-    for (int s = 1; s < seats; ++s) Invite(pool, s);
+    bool invited = false;
+    for (int s = 1; s < seats; ++s) invited |= Invite(pool, s);
     job_ = {&task, first, scratch_bytes, seats};
     if (seats == 1) return Work(0, scratch);
 
     state_.fetch_add(kNextJob | kOpen, std::memory_order_release);
+    if (invited) std::this_thread::yield();  // A helper that woke on this core can then leave it.
     Work(0, scratch);
     state_.fetch_and(~kOpen, std::memory_order_relaxed);
     for (Backoff backoff; state_.load(std::memory_order_acquire) & kInside;) backoff.Wait();
@@ -120,6 +123,7 @@ class Team : public std::enable_shared_from_this<Team> {
   struct alignas(kCacheLine) Seat {
     Share share;
     std::atomic<bool> taken{false};  // by a helper that is present or queued in the pool
+    std::atomic<int> core{-1};       // where its thread arrived
   };
 
   struct Job {
@@ -128,8 +132,11 @@ class Team : public std::enable_shared_from_this<Team> {
     int seats;
   };
 
-  void Invite(const Pool& pool, int seat) {
-    if (seats_[seat].taken.load(std::memory_order_acquire)) return;
+  // Returns whether the seat was empty.
+  bool Invite(const Pool& pool, int seat) {
+    if (seats_[seat].taken.load(std::memory_order_acquire)) return false;
+    seats_[0].core.store(Cores::Current(), std::memory_order_relaxed);
+    seats_[seat].core.store(-1, std::memory_order_relaxed);
     std::function<void()> help = [self = shared_from_this(), seat] { self->Help(seat); };
     seats_[seat].taken.store(true, std::memory_order_relaxed);
     try {
@@ -138,9 +145,22 @@ class Team : public std::enable_shared_from_this<Team> {
       seats_[seat].taken.store(false, std::memory_order_relaxed);
       throw;
     }
+    return true;
+  }
+
+  void FindOwnCore(int seat) {
+    Cores busy;
+    for (const Seat& other : seats_) {
+      if (&other == &seats_[0] || other.taken.load(std::memory_order_relaxed)) {
+        busy.Add(other.core.load(std::memory_order_relaxed));
+      }
+    }
+    busy.Leave();
+    seats_[seat].core.store(Cores::Current(), std::memory_order_relaxed);
   }
 
   void Help(int seat) {
+    FindOwnCore(seat);
     const auto arrived = Clock::now();
     auto worked = arrived;
     uint64_t last_job = 0;

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
-from tensorflow.python.eager import context, core, execute, record
+from tensorflow.python.eager import context, execute, record
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
-from tensorflow.python.pywrap_tfe import TFE_FromDlpackCapsule, TFE_Py_Execute
+from tensorflow.python.pywrap_tfe import TFE_FromDlpackCapsule
 from tensorflow.python.trackable.resource import CapturableResource
 
 
@@ -80,10 +81,13 @@ class FlatFunction:
         tensors = all(isinstance(c, EagerTensor) for c in function._captured_inputs)
         self._plain = self._results > 0 and not handles and tensors
         self._captures = function.captured_inputs if self._plain else []
-        only_cpus = all(d.device_type == "CPU" for d in tf.config.list_logical_devices())
+        devices = tf.config.list_logical_devices()
+        own_cpus = all(d.device_type == "CPU" and "/job:" not in d.name for d in devices)
         # Without a device, making a tensor runs no op to place it.
-        self._device = None if only_cpus else ""
-        self._executor = "OCTET_INLINE" if only_cpus else ""
+        self._device = None if own_cpus else ""
+        # Only the pool can keep a limit on the graphs that run at once.
+        limit = tf.config.threading.get_inter_op_parallelism_threads()
+        self._inline = own_cpus and not limit and "TF_NUM_INTEROP_THREADS" not in os.environ
 
     def is_plain(self) -> bool:
         """Whether a call made now would be eager, with nothing recording it."""
@@ -105,15 +109,11 @@ class FlatFunction:
 
     def _execute(self, runtime: Any, inputs: list[tf.Tensor], *, wait: bool = False) -> Any:
         options = runtime.function_call_options
-        executor = options.executor_type or self._executor
+        inline = self._inline and not runtime.device_name
+        executor = options.executor_type or ("OCTET_INLINE" if inline else "")
         attrs = ("executor_type", executor, "config_proto", options.config_proto_serialized)
         inputs = inputs + self._captures
-        try:
-            outputs = TFE_Py_Execute(
-                runtime._handle, runtime.device_name, self._name, inputs, attrs, self._results
-            )
-        except core._NotOkStatusException as error:
-            raise core._status_to_exception(error) from None
+        outputs = execute.execute(self._name, self._results, inputs, attrs, runtime)
         if wait:
             outputs[0]._rank()  # In asynchronous mode, this waits until the inputs have been read.
         return outputs[0] if self._single else self.function.function_type.pack_output(outputs)

@@ -7,8 +7,8 @@
 #include <map>
 
 #include "tests/core/chain_case.h"
+#include "tests/core/moving.h"
 #include "tests/core/test_pool.h"
-#include "tf_ops/core/base/cores.h"
 #include "tf_ops/core/base/huge_buffer.h"
 #include "tf_ops/core/base/recycler.h"
 #include "tf_ops/core/chain/operations.h"
@@ -459,30 +459,6 @@ void CheckDismissal(uint32_t seed) {
   Report("dismissal", seed, pool.idle() ? "" : "a helper is still queued");
 }
 
-// With one, two and all cores allowed. Linux may move the thread back, so it has a few tries.
-void CheckLeavingCores() {
-  cpu_set_t all, allowed = {}, after;
-  sched_getaffinity(0, sizeof all, &all);
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (!CPU_ISSET(core, &all)) continue;
-    CPU_SET(core, &allowed);
-    const int count = CPU_COUNT(&allowed);
-    if (count > 2 && count < CPU_COUNT(&all)) continue;
-    sched_setaffinity(0, sizeof allowed, &allowed);
-    int moves = 0;
-    for (int i = 0; i < 10; ++i) {
-      const int before = Cores::Current();
-      Cores busy;
-      busy.Add(before);
-      busy.Leave();
-      moves += Cores::Current() != before;
-    }
-    sched_getaffinity(0, sizeof after, &after);
-    Report("leaving", count, (moves > 5) == (count > 1) ? "" : std::to_string(moves) + " moves");
-    Report("affinity", count, CPU_EQUAL(&after, &allowed) ? "" : "it changed");
-  }
-}
-
 template <class Op>
 void RowOpsBut(const RowOp& op, int64_t first, int64_t rows, const Operands& operands) {
   if (!std::holds_alternative<Op>(op)) kPortable.row_op(op, first, rows, operands);
@@ -602,6 +578,8 @@ int main(int argc, char** argv) {
   }
   uint32_t cases = 0, first = 0;
   if (std::sscanf(argv[1], "%u@%u", &cases, &first) < 1) return 2;
+  Report("filtered service", 0, FilteredServiceFault());
+  Report("leaving cores", 0, LeavingFault());
   for (uint32_t i = 0; i < 3 * cases; ++i) CheckConv(3 * first + i, ConvCase(3 * first + i));
   if (first == 0) {
     CheckDeepSums();
@@ -613,7 +591,6 @@ int main(int argc, char** argv) {
     CheckSelfCheck();
     CheckUnusedFormsAreFreed();
     CheckRecycling();
-    CheckLeavingCores();
     CheckHugeBuffers();
   }
   for (uint32_t seed = first; seed < first + cases; ++seed) {

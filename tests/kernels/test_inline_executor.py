@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorflow as tf
+from converting import X, mlp
 
+import tf_octet as octet
 from tf_octet._tf_private import FlatFunction
 
 pytestmark = pytest.mark.skipif(
@@ -75,3 +77,34 @@ def test_an_error_names_its_node_and_leaves_the_function_working():
     with pytest.raises(tf.errors.InvalidArgumentError, match="lookup"):
         call.on_arrays([np.int32([2])], False)
     assert call.on_arrays([np.int32([1])], False) == 6
+
+
+def test_a_model_answers_while_the_pool_is_busy():
+    q, cores = octet.quantize(mlp, X, fast=True), len(os.sched_getaffinity(0))
+    expected, all_inside = q(X), threading.Barrier(cores + 1)
+    occupy = flat(lambda: thread_id(lambda: [all_inside.wait(60), all_inside.wait(60)])).function
+    with ThreadPoolExecutor(cores) as callers:
+        calls = [callers.submit(occupy) for _ in range(cores)]
+        all_inside.wait(60)
+        np.testing.assert_array_equal(q(X), expected)
+        all_inside.wait(60)
+    assert all(call.result() != threading.get_native_id() for call in calls)
+
+
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_a_limit_on_inter_op_threads_holds(monkeypatch, by_variable):
+    if by_variable:
+        monkeypatch.setenv("TF_NUM_INTEROP_THREADS", "1")
+    else:
+        monkeypatch.setattr(tf.config.threading, "get_inter_op_parallelism_threads", lambda: 1)
+    assert flat(thread_id)([]) != threading.get_native_id()
+
+
+def test_op_callbacks_see_the_call():
+    call = flat(tf.math.log, tf.TensorSpec([1]))
+    tf.debugging.enable_check_numerics()
+    try:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Detected Infinity or NaN"):
+            call.on_arrays([np.float32([-1])], False)
+    finally:
+        tf.debugging.disable_check_numerics()

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cfenv>
+#include <vector>
 
 #include "tensorflow/core/common_runtime/executor.h"
 #include "tensorflow/core/common_runtime/executor_factory.h"
@@ -10,17 +11,35 @@
 #include "tensorflow/core/platform/cpu_info.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/setround.h"
+#include "tensorflow/core/util/work_sharder.h"
+#include "tf_ops/core/base/workers.h"
 
 namespace octet {
 namespace {
 
 using tensorflow::Executor;
 
-// Stock kernels get the float mode that they have in the pool.
+// Kernels get the float mode that they have in the pool, and not the limit of a tf.data thread.
 void RunHere(const Executor::Args::Closure& closure) {
   const tensorflow::port::ScopedFlushDenormal flush;
   const tensorflow::port::ScopedSetRound round(FE_TONEAREST);
+  const tensorflow::ScopedPerThreadMaxParallelism unlimited(1 << 20);
   closure();
+}
+
+// An inline call needs a seat, and there is one for each core. So memory does not grow with the
+// number of callers: the others queue in the pool.
+struct Seat {
+  std::atomic<bool> taken{false};
+  Workspace workspace;
+};
+
+Seat* TakeSeat() {
+  static auto& seats = *new std::vector<Seat>(tsl::port::MaxParallelism());
+  for (Seat& seat : seats) {
+    if (!seat.taken.exchange(true, std::memory_order_acquire)) return &seat;
+  }
+  return nullptr;
 }
 
 class InlineExecutor : public Executor {
@@ -28,17 +47,16 @@ class InlineExecutor : public Executor {
   explicit InlineExecutor(std::unique_ptr<Executor> stock) : stock_(std::move(stock)) {}
 
  private:
-  // Callers beyond one for each core queue in the pool, where they hold no memory while they wait.
   void RunAsyncInternal(const Args& given, DoneCallback done) override {
-    static const int cores = tsl::port::MaxParallelism();
-    static std::atomic<int> running{0};
+    Seat* const seat = TakeSeat();
+    if (!seat) return stock_->RunAsync(given, std::move(done));
     Args args = given;
-    if (running.fetch_add(1, std::memory_order_relaxed) < cores) {
-      args.runner = RunHere;
-      args.run_all_kernels_inline = true;
-    }
+    args.runner = RunHere;
+    args.run_all_kernels_inline = true;
+    std::swap(seat->workspace, Workspace::Current());
     stock_->RunAsync(args, std::move(done));
-    running.fetch_sub(1, std::memory_order_relaxed);
+    std::swap(seat->workspace, Workspace::Current());
+    seat->taken.store(false, std::memory_order_release);
   }
 
   const std::unique_ptr<Executor> stock_;

@@ -5,13 +5,11 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <memory>
 #include <thread>
 #include <vector>
 
 #include "tf_ops/core/base/cores.h"
 #include "tf_ops/core/base/float_mode.h"
-#include "tf_ops/core/base/huge_buffer.h"
 
 namespace octet {
 namespace {
@@ -44,7 +42,7 @@ class Backoff {
 
 // Gives this thread's scratch memory, grown to `bytes`. Throws std::bad_alloc.
 uint8_t* ThreadScratch(int64_t bytes) {
-  thread_local HugeBuffer buffer;
+  HugeBuffer& buffer = Workspace::Current().scratch;
 #ifdef __SANITIZE_ADDRESS__
   if (buffer.size() > bytes) buffer = HugeBuffer(bytes);  // Spare bytes would hide an overrun.
 #endif
@@ -76,8 +74,10 @@ class Share {
   std::atomic<uint64_t> range_{0};
 };
 
+}  // namespace
+
 // One calling thread, in seat 0, and its helpers from one pool.
-class Team : public std::enable_shared_from_this<Team> {
+class Workspace::Team : public std::enable_shared_from_this<Team> {
  public:
   explicit Team(const Pool& pool) : pool_id_(pool.id()), seats_(std::max(pool.threads(), 1)) {}
 
@@ -210,18 +210,21 @@ class Team : public std::enable_shared_from_this<Team> {
   Job job_{};
 };
 
-thread_local std::shared_ptr<Team> team;
-
-}  // namespace
+Workspace& Workspace::Current() {
+  thread_local Workspace workspace;
+  return workspace;
+}
 
 void ParallelFor(const Pool& pool, int64_t count, size_t scratch_bytes, const Task& task) {
-  if (!team || !team->Serves(pool)) team = std::make_shared<Team>(pool);
+  auto& team = Workspace::Current().team;
+  if (!team || !team->Serves(pool)) team = std::make_shared<Workspace::Team>(pool);
   for (int64_t first = 0; first < count; first += kMaxTasks) {
     team->Run(pool, first, std::min(count - first, kMaxTasks), scratch_bytes, task);
   }
 }
 
 void DismissHelpers(const Pool& pool) {
+  const auto& team = Workspace::Current().team;
   if (team && team->pool_id() == pool.id()) team->Dismiss();
 }
 

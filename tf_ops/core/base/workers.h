@@ -5,6 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
+
+#include "tf_ops/core/base/huge_buffer.h"
 
 namespace octet {
 
@@ -48,6 +51,18 @@ void ParallelFor(const Pool& pool, int64_t count, size_t scratch_bytes, const Ta
 // the calling thread's is queued or running in `pool`, which may then go away. It does wait for a
 // pool thread to become free.
 void DismissHelpers(const Pool& pool);
+
+// What a thread keeps between its calls of ParallelFor. A host with many passing callers can lend
+// them a few of these.
+struct Workspace {
+  class Team;
+
+  // The calling thread's. It may be swapped for another outside ParallelFor.
+  static Workspace& Current();
+
+  HugeBuffer scratch;
+  std::shared_ptr<Team> team;
+};
 
 }  // namespace octet
 

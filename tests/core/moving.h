@@ -4,6 +4,7 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -17,11 +18,10 @@
 namespace octet::test {
 
 inline bool LeavesItsCore() {
-  const int before = Cores::Current();
-  Cores busy;
-  busy.Add(before);
-  busy.Leave();
-  return Cores::Current() != before;
+  const CoreClaim first;
+  const int before = sched_getcpu();
+  const CoreClaim second;
+  return sched_getcpu() != before;
 }
 
 // As systemd starts a service with SystemCallFilter=~@resources. Call it before any thread starts.
@@ -59,7 +59,7 @@ inline std::string LeavingFault() {
     CPU_SET(core, &one);
     if (sched_setaffinity(0, sizeof one, &one)) return "";
     sched_setaffinity(0, sizeof all, &all);
-    can_move &= Cores::Current() == core;
+    can_move &= sched_getcpu() == core;
     sched_setaffinity(0, sizeof allowed, &allowed);
     int moves = 0;
     for (int i = 0; i < 10; ++i) moves += LeavesItsCore();

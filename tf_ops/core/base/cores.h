@@ -1,27 +1,20 @@
-// Which core a thread runs on. In a virtual machine Linux often wakes a thread on its waker's core
-// while another core idles, and takes milliseconds to part the two.
+// Keeps working threads on cores of their own. In a virtual machine Linux often wakes a thread on a
+// busy core while another idles, and takes milliseconds to part the two.
 #ifndef TF_OPS_CORE_BASE_CORES_H_
 #define TF_OPS_CORE_BASE_CORES_H_
 
-#include <sched.h>
-
 namespace octet {
 
-// A set of cores. Numbers that it cannot hold, such as -1, are left out.
-class Cores {
+// Claims the calling thread's core while it lives. If another claim is on that core, the thread
+// first moves to one without any, if it may use such a one. Its affinity is then as it was.
+class CoreClaim {
  public:
-  static int Current() { return sched_getcpu(); }
-
-  void Add(int core) {
-    if (core >= 0 && core < CPU_SETSIZE) CPU_SET(core, &set_);
-  }
-
-  // If the calling thread is on one of these, moves it to another core that it may use, if there is
-  // one. Its affinity is then as it was.
-  void Leave() const;
+  CoreClaim();
+  CoreClaim(const CoreClaim&) = delete;
+  ~CoreClaim();
 
  private:
-  cpu_set_t set_ = {};
+  int core_;
 };
 
 }  // namespace octet

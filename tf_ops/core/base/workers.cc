@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -87,6 +88,8 @@ class Workspace::Team : public std::enable_shared_from_this<Team> {
 
   void Run(const Pool& pool, int64_t first, int64_t count, int64_t scratch_bytes,
            const Task& task) {
+    std::optional<CoreClaim> claim;
+    if (count > 1) claim.emplace();  // A single task may be over sooner than a move.
     const int64_t spare = std::clamp<int64_t>(pool.spare_threads(), 1, seats_.size());
     const int seats = static_cast<int>(std::min(count, spare));
     uint8_t* const scratch = ThreadScratch(scratch_bytes);
@@ -123,7 +126,6 @@ class Workspace::Team : public std::enable_shared_from_this<Team> {
   struct alignas(kCacheLine) Seat {
     Share share;
     std::atomic<bool> taken{false};  // by a helper that is present or queued in the pool
-    std::atomic<int> core{-1};       // where its thread arrived
   };
 
   struct Job {
@@ -135,8 +137,6 @@ class Workspace::Team : public std::enable_shared_from_this<Team> {
   // Returns whether the seat was empty.
   bool Invite(const Pool& pool, int seat) {
     if (seats_[seat].taken.load(std::memory_order_acquire)) return false;
-    seats_[0].core.store(Cores::Current(), std::memory_order_relaxed);
-    seats_[seat].core.store(-1, std::memory_order_relaxed);
     std::function<void()> help = [self = shared_from_this(), seat] { self->Help(seat); };
     seats_[seat].taken.store(true, std::memory_order_relaxed);
     try {
@@ -148,19 +148,7 @@ class Workspace::Team : public std::enable_shared_from_this<Team> {
     return true;
   }
 
-  void FindOwnCore(int seat) {
-    Cores busy;
-    for (const Seat& other : seats_) {
-      if (&other == &seats_[0] || other.taken.load(std::memory_order_relaxed)) {
-        busy.Add(other.core.load(std::memory_order_relaxed));
-      }
-    }
-    busy.Leave();
-    seats_[seat].core.store(Cores::Current(), std::memory_order_relaxed);
-  }
-
   void Help(int seat) {
-    FindOwnCore(seat);
     const auto arrived = Clock::now();
     auto worked = arrived;
     uint64_t last_job = 0;
@@ -168,6 +156,7 @@ class Workspace::Team : public std::enable_shared_from_this<Team> {
     for (Backoff backoff;; backoff.Wait()) {
       uint64_t state = state_.load(std::memory_order_relaxed);
       if ((state & kOpen) && state / kNextJob != last_job) {
+        const CoreClaim claim;  // before it enters, so that nobody waits for a move
         if (!state_.compare_exchange_weak(state, state + 1, std::memory_order_acquire)) continue;
         last_job = state / kNextJob;
         needed = seat < job_.seats;

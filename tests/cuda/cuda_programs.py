@@ -17,7 +17,7 @@ HOST = [
     "tests/cuda/cuda_test.cc",
     "tf_ops/cuda/comparison.cc",
     "tf_ops/cuda/self_check.cc",
-    *(f"tf_ops/core/base/{name}.cc" for name in ("float_mode", "huge_buffer", "workers")),
+    *(f"tf_ops/core/base/{name}.cc" for name in ("cores", "float_mode", "huge_buffer", "workers")),
     *(f"tf_ops/core/stock/{name}.cc" for name in ("affine_conv", "relu_x")),
     "tf_ops/core/reference/reference.cc",
 ]

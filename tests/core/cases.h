@@ -192,6 +192,13 @@ struct ConvCase : Case {
 
   int64_t count() const { return OutputPixels(window) * shape.outputs; }
 
+  // Makes the epilogue one that a kernel may apply itself.
+  void WriteOwnCodes(bool has_residual) {
+    epilogue.type = Type::kUint8;
+    epilogue.activation = Activation::kNone;
+    epilogue.residual = has_residual ? Codes(count()) : Operand{};
+  }
+
   Window window;
   FilterShape shape;
   Operand x;

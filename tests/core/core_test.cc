@@ -163,11 +163,7 @@ void CheckMobileLayers(uint32_t seed) {
   const Window window{shapes.Int(1, 2), shapes.MakeAxis(side, stride, 1, 12),
                       shapes.MakeAxis(side, stride, 1, shapes.Chance(20) ? 70 : 16), channels};
   ConvCase c(seed, window, depthwise ? channels : shapes.Channels(), depthwise ? channels : 1);
-  if (c.Chance(80)) {
-    c.epilogue.type = Type::kUint8;
-    c.epilogue.activation = Activation::kNone;
-    c.epilogue.residual = !depthwise && c.Chance(50) ? c.Codes(c.count()) : Operand{};
-  }
+  if (c.Chance(80)) c.WriteOwnCodes(!depthwise && c.Chance(50));
   CheckConv(seed, c);
 }
 
@@ -207,11 +203,7 @@ void CheckBoxes(uint32_t seed) {
                       shapes.MakeAxis(shapes.Int(1, 7), shapes.Int(1, 2), 1, width),
                       groups > 1 ? groups * shapes.OneOf({16, 19}) : shapes.OneOf({1, 3, 4, 8})};
   ConvCase c(seed, window, groups * shapes.OneOf({5, 16, 32, 70}), groups);
-  if (c.Chance(70)) {
-    c.epilogue.type = Type::kUint8;
-    c.epilogue.activation = Activation::kNone;
-    c.epilogue.residual = c.Chance(50) ? c.Codes(c.count()) : Operand{};
-  }
+  if (c.Chance(70)) c.WriteOwnCodes(c.Chance(50));
   CheckConv(seed, c);
 }
 
@@ -226,11 +218,7 @@ void CheckPieces(uint32_t seed) {
   if (shapes.Chance(20)) window.y = shapes.MakeAxis(3, 1, 2, 30);
   ConvCase c(seed, window, groups * shapes.OneOf({5, 16, 32, 70}), groups);
   c.x.zero_point = 0;
-  if (c.Chance(70)) {
-    c.epilogue.type = Type::kUint8;
-    c.epilogue.activation = Activation::kNone;
-    c.epilogue.residual = c.Chance(50) ? c.Codes(c.count()) : Operand{};
-  }
+  if (c.Chance(70)) c.WriteOwnCodes(c.Chance(50));
   CheckConv(seed, c);
 }
 

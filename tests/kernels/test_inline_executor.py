@@ -34,10 +34,9 @@ def in_a_branch():
 
 
 def in_a_loop():
-    start = tf.constant(0, tf.int64)
-    return tf.while_loop(lambda last: last == 0, lambda _: [tf.reshape(thread_id(), [])], [start])[
-        0
-    ]
+    start = [tf.constant(0, tf.int64)]
+    [result] = tf.while_loop(lambda last: last == 0, lambda _: [tf.reshape(thread_id(), [])], start)
+    return result
 
 
 def beside_a_dataset():

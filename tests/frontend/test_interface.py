@@ -226,6 +226,8 @@ def named_spec(name):
         {"x": {"b": named_spec("a"), "a": named_spec("b")}},
         {"x": {"a": [named_spec("a"), named_spec("c")], "b": named_spec("b")}},
         {"x": [named_spec("b"), named_spec("a")], "c": named_spec("c")},
+        {"x": {"a": named_spec("b"), "b": named_spec("a")}, "c": named_spec("c")},
+        {"x": [[named_spec("a")]]},
         {"a": named_spec("a"), "b": tf.RaggedTensorSpec([None, None])},
         {},
     ],

@@ -141,13 +141,8 @@ class Interface:
 
     @functools.cached_property
     def _dense_keys(self) -> dict[Any, None]:
-        """The keys of a dict of the inputs, in order. Empty unless all are dense and unnested."""
-        specs = self.keyed_specs[0] if len(self.parameters) == 1 else self.keyed_specs
-        if isinstance(specs, Mapping):
-            named = sorted(specs.items())
-        else:
-            flat = specs if isinstance(specs, list) else [specs]
-            named = [(getattr(spec, "name", None), spec) for spec in flat]
+        """The keys of a dict of the inputs, in order. Empty unless each holds a dense tensor."""
+        named = _by_key(self.keyed_specs[0] if len(self.parameters) == 1 else self.keyed_specs)
         keys = {key: None for key, spec in named if isinstance(spec, tf.TensorSpec)}
         return keys if len(keys) == len(named) else {}
 
@@ -199,6 +194,11 @@ def _named(specs: Any, name: str) -> Any:
     return tf.TensorSpec(specs.shape, specs.dtype, specs.name or name)
 
 
+def _by_key(specs: Any) -> list[tuple[Any, Any]]:
+    """The keys that a dict for `specs` must have, in order, each with the specs of its value."""
+    return sorted(specs.items()) if isinstance(specs, Mapping) else list(named_leaves(specs))
+
+
 def _flatten(value: Any, specs: Any) -> list[Any]:
     """Like `tf.nest.flatten`, but a dict also matches a list of specs, by their names."""
     if isinstance(specs, tf.TypeSpec):
@@ -207,8 +207,7 @@ def _flatten(value: Any, specs: Any) -> list[Any]:
         wrapped = isinstance(value, list | tuple) and len(value) == 1 and hasattr(value[0], "shape")
         return [value[0] if wrapped and len(value[0].shape) == specs.shape.rank else value]
     if isinstance(value, Mapping):
-        keyed = isinstance(specs, Mapping)
-        named = sorted(specs.items()) if keyed else list(named_leaves(specs))
+        named = _by_key(specs)
         value = without_ports(value, dict(named))
         if set(value) != {name for name, _ in named}:
             raise ValueError(
